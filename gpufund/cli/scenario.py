@@ -27,6 +27,9 @@ def generate(
     teams: Annotated[int | None, typer.Option("--teams", help="Accounts that submit jobs.")] = None,
     days: Annotated[int, typer.Option("--days", help="The length of the scenario.")] = 14,
     load: Annotated[float | None, typer.Option("--load", help="Work submitted ÷ capacity.")] = None,
+    ideal: Annotated[
+        bool, typer.Option("--ideal", help="Every job saves when it is warned, and restarts quickly.")
+    ] = False,
 ) -> None:
     """Make up a lab and its workload. It needs no server. The shape sets --gpus, --teams and --load."""
     from scheduling.simulator import generator
@@ -34,7 +37,7 @@ def generate(
 
     check_holds_no_scenario(folder)
     scenario = generator.generate(
-        seed=seed, shape=shape, gpus=gpus, node_gpus=node_gpus, teams=teams, days=days, load=load
+        seed=seed, shape=shape, gpus=gpus, node_gpus=node_gpus, teams=teams, days=days, load=load, ideal=ideal
     )
     write_scenario(scenario, folder)
     say(f"Wrote {len(scenario.work):,} made-up jobs to {folder}.")

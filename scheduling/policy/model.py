@@ -57,6 +57,10 @@ class Job:
     time_limit_s: int | None = None
     priority: int = 0
     interactive: bool = False
+    saves_every_s: int = 0
+    """The time between its checkpoints. 0 if it saves when it is warned, or nothing is known."""
+    restart_s: int | None = None
+    """How long it takes to make progress again after a preemption. None takes the pool's `restart_cost`."""
 
 
 class Slot(NamedTuple):

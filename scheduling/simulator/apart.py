@@ -49,7 +49,7 @@ def tally(result: Result) -> dict[int, Tally]:
     tallies: defaultdict[int, Tally] = defaultdict(Tally)
     horizon_s = result.scenario.horizon_s
     turned_away = {each.work.job.id for each in result.refusals if not each.resubmitted}
-    finished = {run.work.job.id: run.end for run in result.runs if run.outcome == "finished"}
+    finished = {run.work.job.id: run.end for run in result.runs if run.ends_its_job}
     for job in (work.job for work in result.scenario.work if work.job.id not in turned_away):
         tallies[job.account].jobs += 1
         tallies[job.account].queued_s += finished.get(job.id, horizon_s) - job.submitted

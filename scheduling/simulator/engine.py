@@ -58,6 +58,8 @@ class Engine:
         self._end_of: dict[int, tuple[int, Outcome]] = {}
         self._ends: list[tuple[int, int]] = []
         """A heap of moments and jobs. An entry that `_end_of` no longer bears out is stale."""
+        self._saves: list[tuple[int, int, int]] = []
+        """A heap of the next saves: the moment, the job, and when its run started."""
 
     def step(self, until: int | None = None) -> bool:
         """Take the events up to the next pass, and make it. False if none is due by then, or the horizon."""
@@ -112,6 +114,8 @@ class Engine:
         self._work[run.job.id] = work
         self.world.open(run, self.now)
         self._expect_end(run.job.id, self.now + work.duration_s, "preempted" if run.stopping else "finished")
+        if run.saved is not None:
+            self._expect_save(run, run.saved)
         if run.leaving_mgpu and not run.stopping:
             self._expect_end(run.job.id, self.now + self.world.rules.grace_s, "resized")
 
@@ -123,6 +127,7 @@ class Engine:
     def _pass(self) -> None:
         world, now = self.world, self.now
         urgent_only = not self._pace.begin_pass(now)
+        self._see_saves()
         decided = self.policy(world.snapshot(now), urgent_only=urgent_only)
         for promise, _ in decided.promises:
             known = world.promises.get(promise.job.id)
@@ -139,6 +144,20 @@ class Engine:
         for promise in world.promises.values():
             if promise.due > now:
                 self._pace.wake(promise.due, urgent=True)
+
+    def _see_saves(self) -> None:
+        while self._saves and self._saves[0][0] <= self.now:
+            moment, job, started = heappop(self._saves)
+            if (run := self.world.holdings.runs.get(job)) and run.started == started:
+                self._saved(run, self.now - (self.now - moment) % self._work[job].job.saves_every_s)
+
+    def _saved(self, run: Run, moment: int) -> None:
+        self.world.holdings.replace(run._replace(saved=moment))
+        self._expect_save(run, moment)
+
+    def _expect_save(self, run: Run, last: int) -> None:
+        if every_s := self._work[run.job.id].job.saves_every_s:
+            heappush(self._saves, (last + every_s, run.job.id, run.started))
 
     def _follow(self, decided: Plan) -> None:
         """Do what the jobs would do about a plan."""
@@ -167,8 +186,11 @@ class Engine:
             return now + self._restart_s(job) + ceil(max(progress_s - done_s, 0) / speed)
 
         self._expect_end(job, when(work.duration_s), "finished")
-        if work.idle and (run := self.world.holdings.runs.get(job)):
-            self.world.guests.expect_lull(run, when(work.idle.start), when(work.idle.stop))
+        if run := self.world.holdings.runs.get(job):
+            if work.job.saves_every_s:
+                self._saved(run, when(done_s))
+            if work.idle:
+                self.world.guests.expect_lull(run, when(work.idle.start), when(work.idle.stop))
 
     def _speed(self, job: int) -> float:
         extra_mgpu = self.world.extras.get(job)
@@ -192,7 +214,7 @@ class Engine:
         del self._end_of[job]
         length_s, protected_s = now - run.started, run.protected_until - run.started
         is_cut = outcome in ("preempted", "resized")
-        lost_s = min(length_s, self._restart_s(job) + is_cut * world.rules.grace_s)
+        lost_s = length_s - self._kept_s(job, length_s, is_cut=is_cut)
         terms = protected_s, charged, lost_s, run.slots, extra_mgpu, bool(as_guest)
         self.result.runs.append(RunRecord(self._work[job], run.started, now, outcome, *terms))
         if not (is_cut and run.job.needs.resumable):
@@ -210,4 +232,15 @@ class Engine:
             self._begin(job, now)
 
     def _restart_s(self, job: int) -> int:
-        return self.world.rules.restart_cost_s if job in self._done_s else 0
+        if job not in self._done_s:
+            return 0
+        own_s = self._work[job].job.restart_s
+        return self.world.rules.restart_cost_s if own_s is None else own_s
+
+    def _kept_s(self, job: int, length_s: int, *, is_cut: bool) -> int:
+        """The part of a run that made lasting progress."""
+        worked_s = max(length_s - self._restart_s(job) - is_cut * self.world.rules.grace_s, 0)
+        if not is_cut:
+            return worked_s
+        habits = self._work[job].job
+        return worked_s - worked_s % (habits.saves_every_s or 1) if habits.needs.resumable else 0

@@ -12,6 +12,7 @@ from budgets.rules import Rules
 from budgets.tree import Branch, Tree
 from budgets.units import DAY, GPU, HOUR, MINUTE, WEEK
 from scheduling.policy import Job, Needs, Node
+from scheduling.simulator.habits import with_habits
 from scheduling.simulator.scenario import Scenario, Work
 
 MOST_JOBS = 1_000_000
@@ -75,8 +76,12 @@ def generate(
     teams: int | None = None,
     days: int = 14,
     load: float | None = None,
+    ideal: bool = False,
 ) -> Scenario:
-    """`load` is the work submitted ÷ the pool's capacity. What is None takes the shape's own value."""
+    """`load` is the work submitted ÷ the pool's capacity. What is None takes the shape's own value.
+
+    `ideal` jobs all save when they are warned, and restart in the pool's `restart_cost`.
+    """
     if shape not in SHAPES:
         raise unknown("shape", shape, SHAPES, f"The shapes are {', '.join(SHAPES)}.")
     gpus = SHAPES[shape].gpus if gpus is None else gpus
@@ -100,7 +105,8 @@ def generate(
             requests.append(request)
             if len(requests) > MOST_JOBS:
                 raise Refused(f"That makes over {MOST_JOBS:,} jobs. Lower --gpus, --days or --load.")
-    return Scenario(f"{shape}-{seed}", _nodes(gpus, node_gpus), tree, _number(requests), days * DAY)
+    work = [each if ideal else with_habits(each, random) for each in _number(requests)]
+    return Scenario(f"{shape}-{seed}", _nodes(gpus, node_gpus), tree, work, days * DAY)
 
 
 def _nodes(gpus: int, node_gpus: int) -> list[Node]:

@@ -145,18 +145,24 @@ def _read_work(path: Path, tree: Tree) -> list[Work]:
     lines: dict[str, int] = {}
     work: list[Work] = []
     columns = ("job", "submitted", "user", "account", "gpus", "duration", "min_runtime")
-    for row in _rows(path, columns, ("time_limit", "priority", "interactive", "idle_from", "idle_for")):
+    optional = ("time_limit", "priority", "interactive", "idle_from", "idle_for", "saves", "restart")
+    for row in _rows(path, columns, optional):
         name, user = _name(row, "job"), _name(row, "user", clean_user)
         _once(row, "job", name, lines)
+        size, (resumable, saves_every_s) = _size(row), _saves(row)
+        if size.most_mgpu and not resumable:
+            raise row.refuse("an elastic job must be able to resume. Give one size, or change saves.")
         job = Job(
             id=len(work) + 1,
             account=accounts[_name(row, "account", known_path)],
             person=people.setdefault(user, len(people) + 1),
             submitted=_seconds(row, "submitted"),
-            needs=needs_of(_size(row), _seconds(row, "min_runtime")),
+            needs=needs_of(size, _seconds(row, "min_runtime"), resumable),
             time_limit_s=(_seconds(row, "time_limit") or None) if row.text("time_limit") else None,
             priority=_count(row, "priority", -1000, 1000) if row.text("priority") else 0,
             interactive=_yes(row, "interactive"),
+            saves_every_s=saves_every_s,
+            restart_s=_seconds(row, "restart") if row.text("restart") else None,
         )
         duration_s = _seconds(row, "duration")
         if job.time_limit_s is not None and job.time_limit_s < duration_s:
@@ -177,8 +183,21 @@ def _size(row: Row) -> Size:
         raise row.refuse(str(refusal)) from None
 
 
-def _needs(size: Size, min_runtime_s: int) -> Needs:
-    return Needs(size.mgpu, min_runtime_s, True, one_node=bool(size.most_mgpu), most_mgpu=size.most_mgpu)
+def _needs(size: Size, min_runtime_s: int, resumable: bool) -> Needs:
+    return Needs(size.mgpu, min_runtime_s, resumable, one_node=bool(size.most_mgpu), most_mgpu=size.most_mgpu)
+
+
+def _saves(row: Row) -> tuple[bool, int]:
+    """Whether the job can resume, and the seconds between its saves if it does not save when warned."""
+    text = row.text("saves").lower()
+    if text in ("", "warned", "never"):
+        return text != "never", 0
+    try:
+        return True, _count(row, "saves", 1, LONGEST_DURATION_S)
+    except Refused:
+        raise row.refuse(
+            f"saves is {row.text('saves')!r}. Give warned, never, or the seconds between saves, like 1800."
+        ) from None
 
 
 def _idle(row: Row) -> range:

@@ -17,7 +17,7 @@ class RunRecord(NamedTuple):
     protected_s: int
     charged_mgpu_s: int
     lost_s: int
-    """The part of the run that went on its restart and its grace period."""
+    """The part of the run that went on its restart, its grace period and work that it had not saved."""
     slots: tuple[Slot, ...]
     extra_mgpu: int = 0
     is_guest: bool = False
@@ -26,6 +26,12 @@ class RunRecord(NamedTuple):
     def mgpu(self) -> int:
         """What it held. A guest holds nothing: its time is the holder's."""
         return 0 if self.is_guest else self.work.job.needs.mgpu + self.extra_mgpu
+
+    @property
+    def ends_its_job(self) -> bool:
+        return self.outcome == "finished" or (
+            self.outcome == "preempted" and not self.work.job.needs.resumable
+        )
 
     @property
     def held(self) -> list[tuple[int, int]]:

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from heapq import heappop, heappush
 from itertools import pairwise
 
-from budgets.units import GPU, GPU_HOUR, WEEK
+from budgets.units import DAY, GPU, GPU_HOUR, HOUR, WEEK
 from scheduling.policy.house import is_quick
 from scheduling.policy.layout import Layout
 from scheduling.simulator.result import Result, RunRecord
@@ -13,6 +14,8 @@ from scheduling.simulator.scenario import Work
 
 LEAST_OWED_MGPU_S = 24 * GPU_HOUR
 """An account that was owed less cannot be the worst: its ratio is noise."""
+LARGE_MGPU = 64 * GPU
+BURSTING_ACCOUNT = "saver"
 SIZES = ((1, "1"), (4, "2-4"), (8, "5-8"), (32, "9-32"), (128, "33-128"))
 
 
@@ -62,6 +65,14 @@ class Scores:
     promises: int
     accounts: list[AccountScore]
     sizes: list[SizeScore]
+    useful: float | None = None
+    worst_division: float | None = None
+    most_preemptions: int = 0
+    long_stay_hours: float | None = None
+    killed: int = 0
+    entitled_wait_p90: int | None = None
+    large_wait_p50: int | None = None
+    burst_hours: float | None = None
 
 
 def score(result: Result) -> Scores:
@@ -76,9 +87,12 @@ def score(result: Result) -> Scores:
     fitting = [each for each in work if each.job.needs.mgpu <= layout.healthy_mgpu]
     occupancy, contended_s = _occupancy(_levels(fitting, runs, scenario.horizon_s), layout.healthy_mgpu)
     accounts = _accounts(result, fitting, layout.healthy_mgpu)
-    judged = (each for each in accounts if each.owed_gpu_hours >= LEAST_OWED_MGPU_S / GPU_HOUR)
-    worst = min(judged, key=lambda each: each.delivered_gpu_hours / each.owed_gpu_hours, default=None)
+    worst, division = _worst(accounts), _worst(_divisions(result, fitting, layout.healthy_mgpu))
     held = sum(each.held_gpu_hours for each in accounts)
+    waste = _ratio(sum(each.lost_gpu_hours for each in accounts), held)
+    preempted = [run.work.job for run in runs if run.outcome == "preempted"]
+    entitled = _entitled_jobs(result, fitting, layout.healthy_mgpu)
+    large = (each for each in work if each.job.needs.mgpu >= LARGE_MGPU)
     return Scores(
         occupancy=occupancy,
         contended=contended_s / scenario.horizon_s,
@@ -87,7 +101,7 @@ def score(result: Result) -> Scores:
         ),
         delivered_worst=worst.delivered if worst else None,
         worst_account=worst.account if worst else None,
-        waste=_ratio(sum(each.lost_gpu_hours for each in accounts), held),
+        waste=waste,
         protected=_ratio(
             sum(_held(run, run.protected_s) for run in runs),
             sum(_held(run, run.work.job.needs.min_runtime_s) for run in runs),
@@ -99,10 +113,18 @@ def score(result: Result) -> Scores:
         wait_p90=_percentile(waits.values(), 90),
         jobs=len(work),
         finished=sum(run.outcome == "finished" for run in runs),
-        preemptions=sum(run.outcome == "preempted" for run in runs),
+        preemptions=len(preempted),
         promises=len(result.promises),
         accounts=accounts,
         sizes=_sizes(fitting, waits, first_start),
+        useful=None if occupancy is None or waste is None else occupancy * (1 - waste),
+        worst_division=division.delivered if division else None,
+        most_preemptions=max(Counter(job.id for job in preempted).values(), default=0),
+        long_stay_hours=_long_stay_hours(runs),
+        killed=sum(not job.needs.resumable for job in preempted),
+        entitled_wait_p90=_percentile((waits[each.job.id] for each in entitled), 90),
+        large_wait_p50=_percentile((waits[each.job.id] for each in large), 50),
+        burst_hours=_burst_hours(result, work),
     )
 
 
@@ -139,7 +161,7 @@ def _levels(
     for run in runs:
         held[run.start] += run.mgpu
         held[run.end] -= run.mgpu
-        if run.outcome == "finished":
+        if run.ends_its_job:
             wanted[run.end] -= run.work.job.needs.mgpu
     wanted_mgpu = held_mgpu = 0
     for start, end in pairwise(sorted({*wanted, *held, *range(0, horizon_s, WEEK), horizon_s})):
@@ -172,6 +194,24 @@ def _accounts(result: Result, work: Iterable[Work], capacity_mgpu: int) -> list[
         for key, branch in tree.branches.items()
         if key in work_of or key not in tree.children
     ]
+
+
+def _divisions(result: Result, work: Sequence[Work], capacity_mgpu: int) -> Iterator[AccountScore]:
+    """Each top-level account with all below it, taken as one."""
+    tree = result.scenario.tree
+    for top in tree.children.get(None, ()):
+        yield _account(
+            tree.name(top),
+            tree.fraction[top] * capacity_mgpu,
+            [each for each in work if tree.lineage[each.job.account][0] == top],
+            [run for run in result.runs if tree.lineage[run.work.job.account][0] == top],
+            result.scenario.horizon_s,
+        )
+
+
+def _worst(accounts: Iterable[AccountScore]) -> AccountScore | None:
+    judged = (each for each in accounts if each.owed_gpu_hours >= LEAST_OWED_MGPU_S / GPU_HOUR)
+    return min(judged, key=lambda each: each.delivered_gpu_hours / each.owed_gpu_hours, default=None)
 
 
 def _account(
@@ -208,6 +248,41 @@ def _lone_quick_jobs(result: Result, work: Iterable[Work], layout: Layout) -> It
             if job.person not in previous or job.submitted - previous[job.person] > rules.quick_limit_s:
                 yield each
             previous[job.person] = job.submitted
+
+
+def _entitled_jobs(result: Result, work: Iterable[Work], capacity_mgpu: int) -> Iterator[Work]:
+    """Funded jobs with no time limit that fitted in their account's share, beside all of its other ones."""
+    tree, horizon_s = result.scenario.tree, result.scenario.horizon_s
+    ended = {run.work.job.id: run.end for run in result.runs if run.ends_its_job}
+    wanted: Counter[int] = Counter()
+    ends: list[tuple[int, int, int]] = []
+    for each in work:
+        job = each.job
+        if job.needs.min_runtime_s:
+            while ends and ends[0][0] <= job.submitted:
+                _, account, mgpu = heappop(ends)
+                wanted[account] -= mgpu
+            wanted[job.account] += job.needs.mgpu
+            heappush(ends, (ended.get(job.id, horizon_s), job.account, job.needs.mgpu))
+            share_mgpu = tree.fraction[tree.leaf[job.account]] * capacity_mgpu
+            if wanted[job.account] <= share_mgpu and job.time_limit_s is None:
+                yield each
+
+
+def _long_stay_hours(runs: Iterable[RunRecord]) -> float | None:
+    """How long funded jobs of over a day ran for each preemption that they had."""
+    long = [run for run in runs if run.work.job.needs.min_runtime_s and run.work.duration_s > DAY]
+    preemptions = sum(run.outcome == "preempted" for run in long)
+    return sum(run.end - run.start for run in long) / HOUR / max(preemptions, 1) if long else None
+
+
+def _burst_hours(result: Result, work: Iterable[Work]) -> float | None:
+    """How long the account that is named for it took to finish nine tenths of its jobs."""
+    branches = result.scenario.tree.branches
+    jobs = [each.job for each in work if branches[each.job.account].path == BURSTING_ACCOUNT]
+    finished = {run.work.job.id: run.end for run in result.runs if run.outcome == "finished"}
+    done = _percentile((finished.get(job.id, result.scenario.horizon_s) for job in jobs), 90)
+    return None if done is None else (done - jobs[0].submitted) / HOUR
 
 
 def _sizes(work: Iterable[Work], waits: dict[int, int], first_start: dict[int, int]) -> list[SizeScore]:

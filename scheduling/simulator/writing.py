@@ -77,7 +77,7 @@ def write_scenario(scenario: Scenario, folder: Path) -> None:
             scratch / "jobs.csv",
             (
                 *("job", "submitted", "user", "account", "gpus", "duration", "min_runtime", "time_limit"),
-                *("priority", "interactive", "idle_from", "idle_for"),
+                *("priority", "interactive", "idle_from", "idle_for", "saves", "restart"),
             ),
             (_job_row(work, branches[work.job.account].path) for work in scenario.work),
         )
@@ -91,6 +91,7 @@ def _job_row(work: Work, account: str) -> tuple[object, ...]:
         *(work.name, job.submitted, work.user, account, str(Size(needs.mgpu, needs.most_mgpu))),
         *(work.duration_s, needs.min_runtime_s, job.time_limit_s),
         *(job.priority, "yes" if job.interactive else "no", work.idle.start, len(work.idle)),
+        *(job.saves_every_s or "warned" if needs.resumable else "never", job.restart_s),
     )
 
 

@@ -80,8 +80,11 @@ def test_no_policy_overfills_a_node_or_invents_work(policy):
         assert run.start >= free_at.get(job.id, job.submitted)
         assert sum(slot.mgpu for slot in run.slots) == job.needs.mgpu
         assert len(run.slots) == -(-job.needs.mgpu // (4 * GPU))
-        lost_s = rules.restart_cost_s * (job.id in free_at) + rules.grace_s * (run.outcome == "preempted")
-        done_s[job.id] += max(run.end - run.start - lost_s, 0)
+        worked_s = max(run.end - run.start - job.restart_s * (job.id in free_at), 0)
+        if run.outcome == "preempted":
+            worked_s = max(worked_s - rules.grace_s, 0)
+            worked_s -= worked_s % (job.saves_every_s or 1)
+        done_s[job.id] += worked_s
         free_at[job.id] = run.end
         assert run.outcome != "finished" or done_s[job.id] == run.work.duration_s
         for slot in run.slots:
