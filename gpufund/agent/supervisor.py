@@ -62,6 +62,8 @@ class Supervisor:
             self._wait()
         if cause != "exited":
             self._warn_and_wait()
+            if self.checkpoints and not self._reap():  # What has to be killed may have saved only half.
+                self.checkpoints.look_at_the_end()
         while self._reap():
             processes.send(processes.descendants(os.getpid()), signal.SIGKILL)
             self._wait()

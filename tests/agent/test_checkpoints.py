@@ -43,3 +43,18 @@ def test_the_agent_reports_a_save_but_not_an_earlier_runs(node):
     )
     node.sync_until(lambda: "saved_ago_s" in node.heard[saver])
     assert "saved_ago_s" not in node.heard[idler]
+
+
+def test_a_checkpoint_that_is_still_being_written_is_no_save(node):
+    script = "for part in $(seq 20); do echo $part >> saves/state; sleep 0.2; done; touch whole; sleep 60"
+    saver = node.start(script, launch={"resumable": True, "checkpoint_dir": str(node.work / "saves")})
+    node.sync_until(lambda: "saved_ago_s" in node.heard[saver])
+    assert (node.work / "whole").exists()
+
+
+def test_a_save_on_the_warning_is_reported_with_the_end(node):
+    script = "trap 'touch saves/state; exit' TERM; echo ready; while :; do sleep 0.1; done"
+    saver = node.start(script, launch={"resumable": True, "checkpoint_dir": str(node.work / "saves")})
+    node.sync_until(lambda: node.logs[saver])
+    node.stop(saver)
+    assert "saved_ago_s" in node.end_of(saver)
