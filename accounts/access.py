@@ -47,6 +47,10 @@ def require_manager_of(actor: Person | None, parent: Account | None) -> None:
         raise Forbidden("Only an operator may change the top level of the tree. Ask one to do it for you.")
 
 
+def manages(person: Person, account: Account) -> bool:
+    return accounts_of(person, Role.Kind.MANAGER).contains(account)
+
+
 def accounts_of(person: Person, kind: str) -> QuerySet[Account]:
     """Every account, archived or not, in which the person has at least this role."""
     if _passes_all(person):

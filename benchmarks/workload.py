@@ -7,8 +7,9 @@ from random import Random
 
 from budgets.tree import Branch, Tree
 from budgets.units import DAY, GPU, HOUR, MINUTE
-from scheduling.policy import Job, Needs, Node, Run
+from scheduling.policy import Job, Lags, Needs, Node, Run
 from scheduling.policy.layout import slot_on
+from scheduling.policy.memory import Drift
 from scheduling.simulator.engine import Engine
 from scheduling.simulator.scenario import Scenario, Work
 
@@ -54,11 +55,21 @@ class Workload:
         past = {project: round(standing * budget[project]) for project, standing in self.standings.items()}
         engine.world.charged.recall(past, self.now)
         engine.world.held.recall(past, self.now)
+        engine.world.lags = self.lags()
         for work, run in self.running:
             engine.adopt(work, run)
         for work in self.waiting:
             engine.submit(work)
         return engine
+
+    def lags(self) -> Lags:
+        """From 15 hours behind for a project that stands at 0.6 to 12 ahead for one at 1.05."""
+        pool_mgpu = sum(node.mgpu for node in self.nodes)
+        drifts = {
+            project: Drift((0.85 - standing) * 60 * HOUR * self.tree.fraction[project] * pool_mgpu)
+            for project, standing in self.standings.items()
+        }
+        return Lags(self.now, drifts, drifts)
 
     def _work(self, gpus: int) -> Work:
         pick, person = self._random.choice, self._random.randint(1, PEOPLE)

@@ -25,6 +25,8 @@ class Balances:
     held: Mapping[int, int]
     granted: Mapping[int, int] = field(default_factory=dict)
     """What is left of the grants that can be spent now, for the places that have any."""
+    giving_mgpu: Mapping[int, int] = field(default_factory=dict)
+    """The pace at which the places that give grants are paying for them now."""
 
 
 def balances(

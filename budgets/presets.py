@@ -1,10 +1,10 @@
 """House rules that suit a team of a certain size. Each sets the same keys, so one can replace another."""
 
 PRESETS: dict[str, dict[str, str]] = {
-    # 3 to 5 people, who can talk to each other: few rules, and a GPU that is always within reach.
+    # 3 to 5 people, who can talk to each other: few rules.
     "small": {
         "interactive_hours": "mon-fri 09:00-18:00",
-        "strict_lane": "on",
+        "strict_lane": "off",
         "preempt_after_run": "0s",
         "require_time_limit": "off",
         "resumable_beyond": "0s",
@@ -13,7 +13,7 @@ PRESETS: dict[str, dict[str, str]] = {
     # 6 to 15: nobody knows every job, so long ones must be able to make way.
     "medium": {
         "interactive_hours": "mon-fri 09:00-18:00",
-        "strict_lane": "on",
+        "strict_lane": "off",
         "preempt_after_run": "0s",
         "require_time_limit": "off",
         "resumable_beyond": "1d",

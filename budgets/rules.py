@@ -36,20 +36,25 @@ class Rules:
     # Budgets and protection
     window_s: int = _duration(7 * DAY, 1, 366 * DAY, "How far back use counts")
     overdraft: float = _fraction(0.25, 0, 10, "How far past its budget an account may buy protection")
-    margin: float = _fraction(0.05, 0.001, 1, "How much lower a standing must be to preempt a funded run")
+    margin: float = _fraction(
+        0.05,
+        0.001,
+        1,
+        "The lead that preempts a funded run, in days of lag; also the budget that funds one again",
+    )
     min_runtime_default_s: int = _duration(HOUR, 1, MONTH, "The minimum runtime of a job that declares none")
     min_runtime_floor_s: int = _duration(5 * MINUTE, 0, DAY, "The shortest minimum runtime")
     min_runtime_cap_s: int = _duration(8 * HOUR, 1, MONTH, "The longest minimum runtime")
     quick_limit_s: int = _duration(15 * MINUTE, 0, DAY, "The longest time limit that makes a job quick")
     quick_lane: int = _count(1, 100_000, "GPUs that stay outside long protection")
-    turn_s: int = _duration(2 * HOUR, 1, MONTH, "The length of a turn on spare time")
+    turn_s: int = _duration(2 * HOUR, 1, MONTH, "The shortest turn on spare time")
 
     # Starting and stopping
     grace_s: int = _duration(60, 0, HOUR, "Time between the warning and the kill")
     launch_s: int = _duration(30, 0, HOUR, "Time that a promise allows for a launch")
-    restart_cost_s: int = _duration(
-        120, 0, DAY, "Work that a resumable job is taken to lose when it restarts"
-    )
+    restart_cost_s: int = _duration(120, 0, DAY, "The restart of a job whose own is not known")
+    restart_cost_cap_s: int = _duration(15 * MINUTE, 0, DAY, "The longest restart that counts for a job")
+    saves_every_cap_s: int = _duration(HOUR, 0, DAY, "The most unsaved work that counts for a job")
     backoff_s: int = _duration(30, 1, HOUR, "The wait after a failed launch; it doubles with each failure")
     retries: int = _count(3, 20, "How often a job is tried again after such failures")
 

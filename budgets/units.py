@@ -65,6 +65,16 @@ def format_duration(seconds: int) -> str:
     return text or "0s"
 
 
+def format_hours(seconds: float) -> str:
+    hours = round(abs(seconds) / HOUR)
+    return f"{hours:,} hour{'' if hours == 1 else 's'}"
+
+
+def format_lag(lag_s: float) -> str:
+    """`5 hours behind`, `level` or `1 hour ahead`."""
+    return f"{format_hours(lag_s)} {'behind' if lag_s > 0 else 'ahead'}" if round(lag_s / HOUR) else "level"
+
+
 def format_gpus(mgpu: float) -> str:
     count = f"{mgpu / GPU:,.{3 if mgpu < GPU else 2}f}".rstrip("0").rstrip(".")
     return f"{count} GPU" if count == "1" else f"{count} GPUs"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
@@ -52,4 +53,8 @@ def read_window(pool: Pool, now: datetime, tails: Sequence[Stay] = ()) -> Window
         if held:
             periods.append(Period(tree if since_s == bounds[-2] else history.tree(since_s), held, charged))
     figures = balances(tree, healthy_in_window(pool, now), periods, purse.left_at(end_s))
-    return Window(tree, figures, dict(member_use))
+    giving: Counter[int] = Counter()
+    for credit in purse.credits:
+        if mgpu := credit.cost_between(end_s, end_s + 1):
+            giving.update(dict.fromkeys(tree.levels(credit.giver_id), mgpu))
+    return Window(tree, replace(figures, giving_mgpu=giving), dict(member_use))

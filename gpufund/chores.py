@@ -13,6 +13,7 @@ from budgets import grants
 from budgets.units import MINUTE
 from scheduling import requests
 from scheduling.allocating import previews
+from scheduling.live import passes
 from scheduling.spending import caps
 from scheduling.telling import forewarning, reminders, setbacks, weekly
 from telemetry import alerts, digest, health, idle, rollups, totals
@@ -29,6 +30,7 @@ CHORES = {
     "deliver-notices": Chore(outbox.deliver_due, 5),
     "tell-of-setbacks": Chore(setbacks.tell_owners, 5),
     "run-previews": Chore(previews.run_waiting, 1),
+    "follow-watched-pools": Chore(passes.follow_watched_pools, MINUTE),
     "check-caps": Chore(caps.check_caps, 30),
     "warn-of-ending-grants": Chore(grants.warn_of_ending_grants, 10 * MINUTE),
     "chase-requests": Chore(requests.chase_unanswered, 10 * MINUTE),

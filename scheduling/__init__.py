@@ -1,1 +1,3 @@
 """Nodes, jobs and runs, and the policy that decides among them."""
+
+import accounts.moved  # noqa: F401

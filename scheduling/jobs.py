@@ -4,9 +4,9 @@ from django.db import transaction
 from django.db.models import Case, Exists, OuterRef, QuerySet, When
 
 from accounts import audit, clock
-from accounts.access import accounts_of
+from accounts.access import manages
 from accounts.errors import Conflict, Forbidden, NotFound, Refused
-from accounts.models import Person, Role
+from accounts.models import Person
 from accounts.paths import LONGEST_REASON, clean_text
 from budgets.pools import lock_pool
 from scheduling.intake.eligibility import is_managed, require_managed
@@ -92,12 +92,13 @@ def set_priority(*, actor: Person, job: Job, priority: int, reason: str = "") ->
         raise Refused(f"{job} has already ended, so its priority no longer counts.")
     change = f"{actor} changed its priority from {job.priority} to {priority}"
     job.priority, job.priority_by = priority, actor
-    job.save(update_fields=["priority", "priority_by"])
+    job.priority_confirmed = manages(actor, job.account)
+    job.save(update_fields=["priority", "priority_by", "priority_confirmed"])
     note(job, Decision.Kind.PRIORITY, f"{change}: {reason}" if reason else f"{change}.")
 
 
 def may_set_priority(actor: Person, job: Job) -> bool:
-    return job.is_open_to(actor) or accounts_of(actor, Role.Kind.MANAGER).contains(job.account)
+    return job.is_open_to(actor) or manages(actor, job.account)
 
 
 @transaction.atomic

@@ -10,6 +10,7 @@ import typer
 
 from accounts.errors import Refused
 from budgets.percent import format_percent
+from budgets.units import format_hours, format_lag
 from gpufund.cli.allocate import InHours, Share, export, history, preview, undo, wanted
 from gpufund.cli.client import connect
 from gpufund.cli.output import AsJson, PoolName, Reason, print_json, print_table, say
@@ -78,13 +79,13 @@ def set_share(
 def show(
     pool: Annotated[str | None, typer.Option(help="Only this pool.")] = None, as_json: AsJson = False
 ) -> None:
-    """Show each account's share of its parent, its budget, and its standing: lower goes first."""
+    """Show each account's share of its parent, its budget, its standing and its lag."""
     standings = connect().pages("standings/", pool=pool)
     if as_json:
         print_json(standings)
         return
     amounts = ["budget", "charged", "pledged"]
-    headers = ["pool", "account", "share", "in gpus", "holds", *amounts, "standing"]
+    headers = ["pool", "account", "share", "in gpus", "holds", *amounts, "standing", "lag", "credit"]
     rows = [
         [
             each["pool"],
@@ -94,6 +95,8 @@ def show(
             f"{each['held_gpus']:,g}",
             *(f"{each[f'{amount}_gpu_seconds'] / 3600:,.2f}" for amount in amounts),
             None if each["standing"] is None else f"{each['standing']:.2f}",
+            None if each["lag_seconds"] is None else format_lag(each["lag_seconds"]),
+            None if each["lag_seconds"] is None else format_hours(each["credit_seconds"]),
         ]
         for each in standings
     ]
@@ -101,7 +104,10 @@ def show(
     empty = "No accounts yet. Create them with `gpufund budget apply FILE`."
     print_table(headers[first:], [row[first:] for row in rows], right=headers[2:], empty=empty)
     if rows:
-        say("\nBudget, charged and pledged are GPU-hours in the window. The lowest standing goes first.")
+        say(
+            "\nBudget, charged and pledged are GPU-hours in the window. A standing of 1 is a spent budget."
+            "\nThe account that is furthest behind, credit added, goes first."
+        )
 
 
 def _read(file: str) -> list[dict[str, str]]:

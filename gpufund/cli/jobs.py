@@ -70,6 +70,8 @@ def job(job_id: JobOrSweep, as_json: AsJson = False) -> None:
         "Command": shlex.join(found["command"] or []).replace("\n", "\\n"),
         "Directory": found["directory"],
         "Saves to": found["checkpoint_dir"],
+        "Saves": found["saves"],
+        "Restart": found["restart"],
         "Last save": format_time(
             next((run["saved_at"] for run in found["runs"][::-1] if run["saved_at"]), None)
         ),

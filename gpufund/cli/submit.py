@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from accounts.errors import Refused
+from budgets.units import parse_duration
 from gpufund.cli import terms
 from gpufund.cli.client import connect
 from gpufund.cli.following import cancelling_on_interrupt, follow, leave_with
@@ -54,10 +55,22 @@ def submit(
         bool, typer.Option("--dry-run", help="Submit nothing: show the contract, and when it could start.")
     ] = False,
     as_json: AsJson = False,
+    saves_every: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DURATION", help="How often it saves; 0 if it does when warned. Makes it resumable."
+        ),
+    ] = None,
+    restart_cost: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="How long it takes to get going again after a stop."),
+    ] = None,
 ) -> None:
     """Submit a job. It runs in this directory, with this environment."""
     body = terms.submission(context.params) | _dependency(after or [], even_if_failed)
     body |= {"resumable": resumable, "checkpoint_dir": checkpoint_dir, "idempotency_key": idempotency_key}
+    habits = {"saves_every_seconds": saves_every, "restart_cost_seconds": restart_cost}
+    body |= {key: parse_duration(text) for key, text in habits.items() if text is not None}
     body["image"] = image
     if image:
         body["environment"] = {}  # Its whole namespace could read them, and the image has its own.

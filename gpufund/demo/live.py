@@ -20,6 +20,7 @@ from scheduling.machines.health import update_capacity
 from scheduling.metering import book_run, closable_until
 from scheduling.models import Allocation, Job, Node, Run
 from scheduling.runs import begin_run, end_run
+from scheduling.simulator.habits import typical_restart_s, typical_saves_every_s
 
 TICK_S = 2
 REPORT_EVERY_S = 15
@@ -74,7 +75,8 @@ class Lab:
             directory=script.DIRECTORY,
             name=past.job_name(duration_s, limit_s),
             time_limit_s=limit_s,
-            resumable=True,
+            saves_every_s=typical_saves_every_s(random),
+            restart_s=typical_restart_s(gpus * GPU),
         )
         submit_job(actor=role.person, submission=submission, pool=self.pool, account=role.account)
 

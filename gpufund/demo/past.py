@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from operator import itemgetter
+from random import Random
 from typing import NamedTuple
 
 from budgets.units import DAY, GPU, HOUR, MINUTE
@@ -10,6 +11,7 @@ from scheduling import policy
 from scheduling.replays import Recorder
 from scheduling.simulator.engine import Engine
 from scheduling.simulator.generator import generate
+from scheduling.simulator.habits import with_habits
 from scheduling.simulator.result import Result
 from scheduling.simulator.scenario import Scenario, Work
 
@@ -34,9 +36,14 @@ class Past(NamedTuple):
 
 def simulate(horizon_s: int) -> Past:
     """From a Monday's midnight, for up to five weeks."""
-    made = generate(seed=SEED, gpus=GPUS, node_gpus=NODE_GPUS, teams=7, days=35, load=LOAD / STRETCH)
+    made = generate(
+        seed=SEED, gpus=GPUS, node_gpus=NODE_GPUS, teams=7, days=35, load=LOAD / STRETCH, ideal=True
+    )
     scenario = replace(made, name="demo", work=[], horizon_s=horizon_s, pass_interval_s=10 * MINUTE)
-    wishes = [_reshaped(each) for each in made.work if each.job.needs.mgpu <= NODE_GPUS * GPU]
+    random = Random(SEED)
+    wishes = [
+        with_habits(_reshaped(each), random) for each in made.work if each.job.needs.mgpu <= NODE_GPUS * GPU
+    ]
     recorder, users = Recorder(), _usernames(wishes)
     engine, submitted = Engine(scenario, recorder), list[Work]()
     events: list[tuple[int, Work | list[policy.Node]]] = [*_outage(scenario)]

@@ -2,12 +2,14 @@
 
 from django import template
 
-from budgets.units import DAY, GPU, HOUR, MINUTE, format_duration, format_gpus
+from budgets.units import DAY, GPU, HOUR, MINUTE, format_duration, format_gpus, format_hours, format_lag
 from scheduling.models import Job
 
 register = template.Library()
 register.filter("gpus", format_gpus)
 register.filter("duration", format_duration)
+register.filter("hours", format_hours)
+register.filter("lag", format_lag)
 
 
 @register.filter

@@ -1,7 +1,9 @@
 """A pool's own history as a scenario for the simulator."""
 
 import re
+from dataclasses import replace
 from datetime import datetime, timedelta
+from random import Random
 from statistics import median_low
 from typing import NamedTuple
 
@@ -22,7 +24,9 @@ from budgets.units import LONGEST_DURATION_S
 from scheduling import policy
 from scheduling.imports.spans import imported_end, stand_in_nodes
 from scheduling.models import Job, Node, Posting, Run
+from scheduling.models.jobs import HABIT_FIELDS, known_habits
 from scheduling.reading import UnixTime, consistent_read
+from scheduling.simulator.habits import typical_restart_s, typical_saves_every_s, with_habits
 from scheduling.simulator.scenario import Scenario, Work
 from scheduling.wording import format_moment
 
@@ -44,10 +48,11 @@ def export_history(*, actor: Person, pool: Pool, start: datetime | None, end: da
     return Export(scenario_of(pool, start, end), start, end)
 
 
-def scenario_of(pool: Pool, start: datetime, end: datetime) -> Scenario:
+def scenario_of(pool: Pool, start: datetime, end: datetime, *, guess_habits: bool = False) -> Scenario:
     """The jobs that were open in [start, end), on the nodes and shares of its end, with today's settings.
 
-    Accounts, people, nodes and jobs keep their ids.
+    Accounts, people, nodes and jobs keep their ids. Where nothing is known of how a job saves or restarts,
+    it is an ideal one, or with `guess_habits` a typical one.
     """
     start_s, end_s = to_seconds(start), to_seconds(end)
     if not 0 < end_s - start_s <= LONGEST_DURATION_S:
@@ -57,7 +62,7 @@ def scenario_of(pool: Pool, start: datetime, end: datetime) -> Scenario:
         )
     with consistent_read():
         nodes, tree = stand_in_nodes(pool, end) or _nodes(pool, end), _with_unique_paths(_tree(pool, end_s))
-        work = _work(pool, start, end)
+        work = _work(pool, start, end, guess_habits)
     if not nodes:
         raise Refused(f"Pool {pool} had no GPUs at {format_moment(end)}. Give another end to the period.")
     week_began = week_start(localtime(start)) - start_s
@@ -114,7 +119,7 @@ def _unique(name: str, prefix: str, taken: set[str]) -> str:
     return found
 
 
-def _work(pool: Pool, start: datetime, end: datetime) -> list[Work]:
+def _work(pool: Pool, start: datetime, end: datetime, guess_habits: bool) -> list[Work]:
     """A job that ended with no work done is left out. An open one has a typical job's work still to do."""
     jobs = pool.jobs.filter(Q(ended_at=None) | Q(ended_at__gte=start), submitted_at__lt=end)
     start_s = to_seconds(start)
@@ -122,37 +127,59 @@ def _work(pool: Pool, start: datetime, end: datetime) -> list[Work]:
     rows = list(
         jobs.order_by("submitted_at", "id").values_list(
             *("id", "account", "person", "person__username", UnixTime("submitted_at")),
-            *("mgpu", "min_runtime_s", "time_limit_s", "most_mgpu", "priority", "interactive", "state"),
+            *("mgpu", "min_runtime_s", "time_limit_s", "most_mgpu", "priority", "interactive", "resumable"),
+            *("outside_id", *HABIT_FIELDS, "state"),
         )
     )
     finished_s = [done_s[row[0]] for row in rows if row[0] in done_s and row[-1] not in Job.OPEN_STATES]
     typical_s = median_low(finished_s or [pool.rules.min_runtime_default_s])
     work = []
     for pk, account, person, user, submitted, *terms, state in rows:
-        mgpu, min_runtime_s, limit_s, most_mgpu, priority, interactive = terms
+        mgpu, min_runtime_s, limit_s, most_mgpu, priority, interactive, resumable, outside_id, *habits = terms
+        saves_every_s, restart_s = known_habits(*habits)
+        # A cluster's jobs had no reason to say that they can resume.
+        may_resume = resumable or bool(outside_id)
         duration_s = done_s.get(pk, 0) + (max(typical_s, min_runtime_s) if state in Job.OPEN_STATES else 0)
         if duration_s:
             needs = policy.Needs(
-                mgpu, min_runtime_s, resumable=True, one_node=bool(most_mgpu), most_mgpu=most_mgpu
+                mgpu, min_runtime_s, may_resume, one_node=bool(most_mgpu), most_mgpu=most_mgpu
             )
             job = policy.Job(
                 pk, account, person, max(submitted - start_s, 0), needs, limit_s, priority, interactive
             )
+            job = replace(job, saves_every_s=saves_every_s or 0, restart_s=restart_s)
             work.append(Work(job, str(pk), user, min(duration_s, limit_s or LONGEST_DURATION_S)))
+            if guess_habits and may_resume:
+                work[-1] = _guessed(
+                    work[-1], is_resumable=resumable, saves_are_known=saves_every_s is not None
+                )
     return work
 
 
+def _guessed(work: Work, *, is_resumable: bool, saves_are_known: bool) -> Work:
+    job, random = work.job, Random(work.job.id)
+    if not is_resumable:
+        return with_habits(work, random)
+    saves_every_s = job.saves_every_s if saves_are_known else typical_saves_every_s(random)
+    restart_s = typical_restart_s(job.needs.mgpu) if job.restart_s is None else job.restart_s
+    return work._replace(job=replace(job, saves_every_s=saves_every_s, restart_s=restart_s))
+
+
 def _progress(runs: QuerySet[Run], since_s: int, pool: Pool) -> dict[int, int]:
-    """Each job's time since then at its minimum size, less the grace and restarts that a replay adds."""
-    now_s, restart_s = to_seconds(clock.now()), pool.rules.restart_cost_s
-    times = (UnixTime("start"), UnixTime("end"), UnixTime("stop_ordered_at"))
+    """Each job's time since then at its minimum size, less the losses that a replay adds."""
+    now_s = to_seconds(clock.now())
+    times = (UnixTime("start"), UnixTime("end"), UnixTime("stop_ordered_at"), UnixTime("saved_at"))
     warned_for = (Run.Outcome.PREEMPTED, Run.Outcome.RESIZED)
     has_run: set[int] = set()
     done_s: dict[int, int] = {}
-    for job, start, end, warned, reason, extra_mgpu, mgpu in runs.values_list(
-        "job", *times, "stop_reason", "extra_mgpu", "job__mgpu"
+    for job, start, end, warned, saved, reason, extra_mgpu, mgpu, *habits in runs.values_list(
+        "job", *times, "stop_reason", "extra_mgpu", "job__mgpu", *(f"job__{name}" for name in HABIT_FIELDS)
     ):
-        until = min(warned, end or now_s) if reason in warned_for else end or now_s
+        saves_every_s, own_restart_s = known_habits(*habits)
+        restart_s = pool.rules.restart_cost_s if own_restart_s is None else own_restart_s
+        until = end or now_s
+        if reason in warned_for:
+            until = min(until, saved if saves_every_s and saved else warned)
         if start >= since_s or until > since_s:
             working_from = max(start + restart_s * (job in has_run), since_s)
             worked_s = max(until - working_from, 0)

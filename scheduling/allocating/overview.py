@@ -34,6 +34,7 @@ class AccountBudget(NamedTuple):
     waiting_jobs: int
     waiting_mgpu: int
     simulated: bool
+    lag_s: int | None = None
 
     @property
     def share_mgpu(self) -> float:
@@ -64,6 +65,7 @@ def budgets_for(viewer: Person, pool: Pool) -> list[AccountBudget]:
             waiting_jobs=jobs[branch.id],
             waiting_mgpu=mgpu[branch.id],
             simulated=simulated,
+            lag_s=standings[branch.id].lag_s,
         )
 
     return [budget(branch) for branch in tree.branches.values() if branch.id in visible]

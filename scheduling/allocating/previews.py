@@ -125,7 +125,7 @@ def _history(preview: Preview) -> tuple[datetime, Scenario]:
             f"The pool {pool} had over {MOST_JOBS:,} jobs open at once, which is too many for a preview. "
             "An operator can replay them with `gpufund simulate`."
         )
-    return since, scenario_of(pool, since, end)
+    return since, scenario_of(pool, since, end, guess_habits=True)
 
 
 def _sides(preview: Preview, history: Scenario) -> list[Scenario]:

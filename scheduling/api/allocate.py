@@ -33,6 +33,9 @@ class AccountBudgetSerializer(serializers.Serializer[AccountBudget]):
     weekly_gpu_hours = serializers.FloatField()
     weekly_cost = serializers.DecimalField(None, 2, allow_null=True, help_text="Null with no price.")
     standing = serializers.FloatField(allow_null=True, help_text="Null with no budget.")
+    lag_seconds = serializers.IntegerField(
+        source="lag_s", allow_null=True, help_text="Of its own jobs, less credit."
+    )
     held_gpus = Gpus(source="held_mgpu")
     waiting_jobs = serializers.IntegerField()
     waiting_gpus = Gpus(source="waiting_mgpu")

@@ -12,6 +12,7 @@ from budgets.models import Pool
 from budgets.units import GPU_HOUR
 from scheduling.api.fields import Gpus, in_gpus
 from scheduling.api.money import Currency, Money
+from scheduling.habits import describe_restart, describe_saves
 from scheduling.intake.contracts import Contract
 from scheduling.jobs import simulated_nodes, with_simulated
 from scheduling.live.gates import explain_gate
@@ -137,7 +138,18 @@ class JobSerializer(serializers.Serializer[Any]):
     min_runtime_seconds = serializers.IntegerField(source="min_runtime_s")
     time_limit_seconds = serializers.IntegerField(source="time_limit_s", allow_null=True)
     resumable = serializers.BooleanField()
+    saves_every_seconds = serializers.IntegerField(
+        source="known_saves_every_s",
+        allow_null=True,
+        help_text="As seen, else as declared. 0 is when it is warned.",
+    )
+    restart_cost_seconds = serializers.IntegerField(
+        source="known_restart_s", allow_null=True, help_text="As seen, else as declared."
+    )
+    saves = serializers.SerializerMethodField(help_text="How it saves, in words, and how that is known.")
+    restart = serializers.SerializerMethodField(help_text="Likewise for its restart.")
     priority = serializers.IntegerField()
+    priority_confirmed = serializers.BooleanField(help_text="A manager of its account chose it.")
     priority_by = serializers.CharField(
         source="priority_by.username", allow_null=True, help_text="Who chose it."
     )
@@ -172,6 +184,12 @@ class JobSerializer(serializers.Serializer[Any]):
 
     def get_most_gpus(self, job: Job) -> float | None:
         return in_gpus(job.most_mgpu) or None
+
+    def get_saves(self, job: Job) -> str:
+        return describe_saves(job)
+
+    def get_restart(self, job: Job) -> str:
+        return describe_restart(job)
 
     def get_unprotected(self, job: Job) -> bool:
         return job.min_runtime_s == 0

@@ -46,6 +46,14 @@ class StandingSerializer(serializers.Serializer[AccountStanding]):
     standing = serializers.FloatField(
         source="figures.standing", allow_null=True, help_text="Null with no budget."
     )
+    lag_seconds = serializers.IntegerField(
+        source="figures.lag_s",
+        allow_null=True,
+        help_text="How far its own jobs are behind what they were owed. Null where they have no share.",
+    )
+    credit_seconds = serializers.IntegerField(
+        source="figures.credit_s", help_text="Its head start, which adds to its lag in the queue."
+    )
     budget_gpu_seconds = Gpus(source="figures.budget")
     charged_gpu_seconds = Gpus(source="figures.charged")
     pledged_gpu_seconds = Gpus(source="figures.pledged")

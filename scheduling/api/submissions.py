@@ -67,6 +67,8 @@ class SubmissionSerializer(serializers.Serializer[Any]):
     unprotected = serializers.BooleanField(required=False)
     time_limit_seconds = _seconds("time_limit_s", 1, "For all its runs together.")
     resumable = serializers.BooleanField(required=False)
+    saves_every_seconds = _seconds("saves_every_s", 0, "Makes it resumable. 0 if it saves when it is warned.")
+    restart_cost_seconds = _seconds("restart_s", 0, "How long it takes to make progress again after a stop.")
     cpus = serializers.IntegerField(required=False, min_value=0, max_value=10**8)
     memory_mb = serializers.IntegerField(required=False, min_value=0, max_value=10**12)
     priority = serializers.IntegerField(required=False, min_value=-MOST_PRIORITY, max_value=MOST_PRIORITY)

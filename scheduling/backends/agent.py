@@ -17,6 +17,7 @@ from accounts.errors import Forbidden
 from budgets.units import GPU
 from scheduling.backends.inventory import inventory_changes, store_inventory
 from scheduling.backends.protocol import Launch, LogChunk, Orders, Report, RunReport, Share, WantedRun
+from scheduling.habits import record_save, record_stop
 from scheduling.intake.eligibility import unix_users
 from scheduling.jobs import warn_session
 from scheduling.live.lending import record_eviction
@@ -124,16 +125,16 @@ class _Exchange:
     def store_sightings(self) -> None:
         """Saves, addresses and warnings spoil no plan, so they take no lock."""
         for run, told in self.reported:
-            if "saved_ago_s" in told:
-                saved_at = max(self._ago(told["saved_ago_s"]), run.start or run.created_at)
-                # The same save is reported again and again, and each report is delayed a little differently.
-                if run.saved_at is None or saved_at - run.saved_at > timedelta(seconds=2):
-                    Run.objects.filter(pk=run.pk).update(saved_at=saved_at)
+            self._record_save(run, told)
             if not run.address and ADDRESS.fullmatch(told.get("address", "")):
                 Run.objects.filter(pk=run.pk).update(address=told["address"])
             if (warning := told.get("warning")) and warning != run.warning:
                 warn_session(run, warning)
                 run.job.decisions.create(run_number=run.number, kind=Decision.Kind.WARNING, reason=warning)
+
+    def _record_save(self, run: Run, told: RunReport) -> None:
+        if "saved_ago_s" in told:
+            record_save(run, max(self._ago(told["saved_ago_s"]), run.start or run.created_at))
 
     def orders(self) -> Orders:
         wanted = [run for run in self.runs.values() if run.end is None] + self._strays()
@@ -172,6 +173,9 @@ class _Exchange:
             end = min(end, run.start + timedelta(seconds=math.ceil(started_ago_s - ended_ago_s)))
         if told["cause"] == "evicted":
             record_eviction(run, told["detail"])
+        self._record_save(run, told)
+        if told["cause"] == "stopped":
+            record_stop(run)
         end_run(
             run,
             end=end,

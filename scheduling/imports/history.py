@@ -17,6 +17,7 @@ from scheduling.imports.matching import Known, Owner, known_jobs
 from scheduling.imports.names import Names, slurm_cluster
 from scheduling.imports.records import Problem, Record, fault_of
 from scheduling.imports.writing import run_uuid, write
+from scheduling.live.lags import forget_lags
 from scheduling.models import Cluster, Run
 from scheduling.models.imports import ImportedSpan
 from scheduling.reading import among
@@ -53,6 +54,7 @@ def import_records(
     accepted = batch.sift(records)
     write(pool, batch.cluster, batch.match(accepted))
     _note(pool, batch.cluster, [record for record, _ in accepted])
+    forget_lags(pool)
     return batch.tally
 
 

@@ -41,7 +41,7 @@ def contract_for(job: Job, snapshot: policy.Snapshot, notices: list[str]) -> Con
     else:
         protection = format_duration(job.min_runtime_s)
         terms += [
-            f"Funded: once it starts, it is protected for {protection}.",
+            _protection(draft, asked),
             f"That costs {format_gpu_time(cost)} ({format_gpus(job.mgpu)} × {protection}) of the budget of "
             f"{snapshot.tree.name(leaf)}, which has used {format_gpu_time(spent)} "
             f"of {format_gpu_time(budget)}. Only time held is charged.",
@@ -61,6 +61,19 @@ def contract_for(job: Job, snapshot: policy.Snapshot, notices: list[str]) -> Con
     if cost:
         terms += _budget_warning(job, snapshot, affordable=affordable) + _protection_warning(job, snapshot)
     return Contract(cost, budget, affordable, terms, quote.cost)
+
+
+def _protection(draft: Draft, job: policy.Job) -> str:
+    length, lane = format_duration(job.needs.min_runtime_s), reasons.lane(draft)
+    if not draft.house.gets_protection(job.needs):
+        return f"Funded, but not protected: {lane} (strict_lane). For {length}, only they may preempt it."
+    protection = f"Funded: once it starts, it is protected for {length}."
+    if not job.needs.resumable or draft.house.uses_lane(job):
+        return protection
+    return (
+        f"{protection} If it can start sooner on GPUs that are kept for quick jobs or a promise, it does: "
+        "that time is free of charge, and those may preempt it."
+    )
 
 
 @lru_cache(maxsize=4)

@@ -33,6 +33,8 @@ class Runway(NamedTuple):
     burn_mgpu: int
     lasts_s: int | None
     """0 if it is spent, and None if it would last for a whole window."""
+    lag_s: int | None = None
+    credit_s: int = 0
 
     @property
     def funds(self) -> int:
@@ -91,6 +93,8 @@ class Runways:
             pledged=figures.pledged,
             burn_mgpu=sum(burn.mgpu for burn in burns),
             lasts_s=_lasts_s(left, burns, back, snapshot.rules.window_s, self._step_s),
+            lag_s=figures.lag_s,
+            credit_s=figures.credit_s,
         )
 
 

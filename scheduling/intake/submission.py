@@ -166,7 +166,7 @@ def _earlier(job: Job) -> Job | None:
     if key and (same := Job.objects.filter(person=job.person, idempotency_key=key)).exists():
         earlier = same.get()
     terms = ["pool_ids", "account_id", "mgpu", "command", "directory", "time_limit_s", "resumable"]
-    terms += ["checkpoint_dir", "session", "index", "most_mgpu"]
+    terms += ["checkpoint_dir", "session", "index", "most_mgpu", "saves_every_s", "restart_s"]
     if earlier and any(getattr(earlier, term) != getattr(job, term) for term in terms):
         raise Conflict(
             f"The idempotency key {key!r} belongs to job {earlier.pk}, which differs. Use a new key."

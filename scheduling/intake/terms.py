@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from posixpath import join
 
+from accounts.access import manages
 from accounts.errors import Refused
 from accounts.models import Account, Person
 from accounts.paths import clean_text
@@ -55,6 +56,13 @@ class Submission:
     """What it comes after need only end."""
     other_pools: Sequence[Pool] = ()
     """Where it may run if its own pool cannot start it, best first."""
+    saves_every_s: int | None = None
+    """Makes it resumable. 0 if it saves when it is warned."""
+    restart_s: int | None = None
+
+    @property
+    def is_resumable(self) -> bool:
+        return self.resumable or bool(self.checkpoint_dir) or self.saves_every_s is not None
 
 
 def draft_job(actor: Person, submission: Submission, pool: Pool, account: Account) -> tuple[Job, list[str]]:
@@ -66,7 +74,8 @@ def draft_job(actor: Person, submission: Submission, pool: Pool, account: Accoun
     choices = [each.pk for each in (pool, *submission.other_pools)]
     if len(set(choices)) < len(choices):
         raise Refused("A pool is named twice. Name each once, best first.")
-    resumable = submission.resumable or bool(submission.checkpoint_dir)
+    resumable = submission.is_resumable
+    _check_habits(submission, pool.rules)
     asked = Size(submission.mgpu, submission.most_mgpu)
     size, sizing = size_job(pool, asked, memory_mb=submission.gpu_memory_mb, resumable=resumable)
     job = Job(
@@ -80,12 +89,15 @@ def draft_job(actor: Person, submission: Submission, pool: Pool, account: Accoun
         min_runtime_s=min_runtime_s,
         time_limit_s=submission.time_limit_s,
         resumable=resumable,
+        saves_every_s=submission.saves_every_s,
+        restart_s=submission.restart_s,
         checkpoint_dir=submission.checkpoint_dir and join(submission.directory, submission.checkpoint_dir),
         interactive=bool(submission.session),
         session=submission.session,
         pool_choices=choices if submission.other_pools else None,
         priority_by=actor if submission.priority else None,
         priority=submission.priority,
+        priority_confirmed=submission.priority > 0 and manages(actor, account),
         signal=submission.signal,
         name=clean_text(submission.name, "name", 200),
         idempotency_key=submission.idempotency_key,
@@ -98,7 +110,7 @@ def draft_job(actor: Person, submission: Submission, pool: Pool, account: Accoun
 
 
 def _as_session(submission: Submission, rules: Rules) -> Submission:
-    if submission.resumable or submission.checkpoint_dir or submission.most_mgpu:
+    if submission.is_resumable or submission.most_mgpu:
         raise Refused("A session cannot be resumed or resized. Submit work that can with `gpufund submit`.")
     return replace(
         submission,
@@ -107,6 +119,23 @@ def _as_session(submission: Submission, rules: Rules) -> Submission:
         # An interactive shell ignores SIGTERM.
         signal=Job.Signal.HUP if submission.session == Job.Session.SHELL else submission.signal,
     )
+
+
+def _check_habits(submission: Submission, rules: Rules) -> None:
+    if submission.restart_s is not None and not submission.is_resumable:
+        raise Refused(
+            "Only a job that can resume restarts. Add --resumable, --checkpoint-dir or --saves-every."
+        )
+    for option, given_s, setting, most_s in (
+        ("--saves-every", submission.saves_every_s, "saves_every_cap", rules.saves_every_cap_s),
+        ("--restart-cost", submission.restart_s, "restart_cost_cap", rules.restart_cost_cap_s),
+    ):
+        if given_s and given_s > most_s:
+            most = format_duration(most_s)
+            raise Refused(
+                f"{option} {format_duration(given_s)} is over the {most} that this pool counts ({setting}). "
+                f"Give {most} or less, or ask an operator to raise it."
+            )
 
 
 def _check_launch(submission: Submission) -> None:
@@ -153,7 +182,7 @@ def min_runtime(submission: Submission, rules: Rules) -> tuple[int, list[str]]:
         raise Refused(
             f"A minimum runtime of {format_duration(given_s)} is over this pool's cap of "
             f"{format_duration(rules.min_runtime_cap_s)}. Ask for less: the job still runs on after it, "
-            "for as long as nothing outranks it. If it cannot checkpoint, submit it at the cap "
+            "until it is preempted. If it cannot checkpoint, submit it at the cap "
             "and run `gpufund request protection JOB DURATION`."
         )
     if asked_s in (None, given_s):

@@ -16,6 +16,7 @@ from scheduling.intake.eligibility import is_managed
 from scheduling.live.devices import Allocator
 from scheduling.live.gates import open_gates
 from scheduling.live.holds import Holds, explain_hold
+from scheduling.live.lags import FRESH_FOR_S, read_lags, store_lags, with_fresh_lags
 from scheduling.live.lending import open_guest
 from scheduling.live.resizing import order_resize
 from scheduling.live.snapshots import take_snapshot
@@ -31,7 +32,7 @@ def run_pass(pool: Pool, kept: KeptQueue | None = None) -> datetime | None:
     if not is_managed(pool):
         return None
     open_gates()
-    snapshot = take_snapshot(pool, kept=kept)
+    snapshot = with_fresh_lags(pool, take_snapshot(pool, kept=kept))
     plan = policy.plan(snapshot)
     now = from_seconds(snapshot.now)
     if plan:
@@ -39,6 +40,7 @@ def run_pass(pool: Pool, kept: KeptQueue | None = None) -> datetime | None:
             apply_plan(pool, plan, version=pool.version)
         except Conflict:
             return now
+    store_lags(pool, snapshot, plan.lags)
     moments = [
         plan.review_at and from_seconds(plan.review_at),
         pool.shares.filter(starts_at__gt=now).aggregate(first=Min("starts_at"))["first"],
@@ -49,6 +51,14 @@ def run_pass(pool: Pool, kept: KeptQueue | None = None) -> datetime | None:
         Cap.objects.filter(held_until__gt=now).aggregate(first=Min("held_until"))["first"],
     ]
     return min(filter(None, moments), default=None)
+
+
+def follow_watched_pools() -> None:
+    """No pass keeps the lags of a pool that gpufund only watches."""
+    for pool in Pool.objects.all():
+        if not is_managed(pool) and to_seconds(clock.now()) - read_lags(pool).at > FRESH_FOR_S:
+            snapshot = with_fresh_lags(pool, take_snapshot(pool, with_queue=False))
+            store_lags(pool, snapshot, snapshot.lags)
 
 
 def stop_charging_held_runs() -> None:

@@ -17,10 +17,12 @@ from budgets.window import read_window
 from scheduling import policy
 from scheduling.live.devices import Role, instance_label
 from scheduling.live.holds import Holds
+from scheduling.live.lags import read_lags
 from scheduling.live.lending import read_loans
 from scheduling.live.waiting import KeptQueue, read_jobs, waiting_jobs
 from scheduling.metering import tails
 from scheduling.models import Allocation, Device, Job, Promise, Run
+from scheduling.models.jobs import HABIT_FIELDS, known_habits
 from scheduling.reading import UnixTime, consistent_read
 
 
@@ -37,7 +39,7 @@ def take_snapshot(pool: Pool, *, with_queue: bool = True, kept: KeptQueue | None
         window = read_window(pool, now, tails(now, pool))
         loans, promises = read_loans(pool, now), _read_promises(pool, jobs)
         nodes = _read_nodes(pool, loans, with_vacated=any(run.job.needs.most_mgpu for run in runs))
-        lane_use = _read_lane_use(pool, rules, now)
+        lane_use, lags = _read_lane_use(pool, rules, now), read_lags(pool)
         if holds := Holds(now):
             runs, promises = holds.apply(runs, promises)
         running, promised = {run.job.id for run in runs}, {each.job.id: each.job for each in promises}
@@ -59,6 +61,7 @@ def take_snapshot(pool: Pool, *, with_queue: bool = True, kept: KeptQueue | None
         lane_use=lane_use,
         week_began=week_start(localtime(now)),
         loans=loans,
+        lags=lags,
     )
 
 
@@ -76,6 +79,9 @@ def as_asked(job: Job, barred: frozenset[int] = frozenset()) -> policy.Job:
         job.time_limit_s,
         job.priority,
         job.interactive,
+        job.known_saves_every_s or 0,
+        job.known_restart_s,
+        job.priority_confirmed,
     )
 
 
@@ -98,7 +104,7 @@ def _read_nodes(pool: Pool, loans: list[policy.Loan], *, with_vacated: bool) -> 
             *("closed_mgpu", "silent_since", "empty_by", "vacated"),
         )
     )
-    instances = _read_instances(pool)
+    instances, closed_cards = _read_instances(pool), _read_closed_cards(pool)
     return [
         policy.Node(
             *(pk, name, mgpu, cpus, memory_mb, rack),
@@ -106,6 +112,7 @@ def _read_nodes(pool: Pool, loans: list[policy.Loan], *, with_vacated: bool) -> 
             drain_by=empty_by,
             instances=tuple(instances[pk]),
             vacated=vacated if with_vacated else None,
+            closed_cards=frozenset(closed_cards[pk]),
         )
         for pk, name, mgpu, cpus, memory_mb, rack, closed_mgpu, silent, empty_by, vacated in rows
     ]
@@ -121,6 +128,17 @@ def _read_instances(pool: Pool) -> defaultdict[int, list[tuple[int, int]]]:
     return instances
 
 
+def _read_closed_cards(pool: Pool) -> defaultdict[int, list[int]]:
+    """By node: the shared cards that take no more fractions, though some are still on them."""
+    unusable = Q(device__installed=False) | Q(device__blocked__gt="")
+    cards = defaultdict(list)
+    for node, card in Allocation.objects.filter(unusable, held=True, card__gt=0, node__pool=pool).values_list(
+        "node", "card"
+    ):
+        cards[node].append(card)
+    return cards
+
+
 def _read_placed_jobs(pool: Pool) -> dict[int, policy.Job]:
     """The jobs that have a run or a promise."""
     promised = pool.promises.filter(state=Promise.State.OPEN).values("job").order_by()
@@ -130,16 +148,19 @@ def _read_placed_jobs(pool: Pool) -> dict[int, policy.Job]:
 
 def _read_runs(pool: Pool, jobs: Mapping[int, policy.Job], now_s: int) -> list[policy.Run]:
     """The open runs, but for guests. One that is pending counts as started now."""
-    slots, extras = _read_slots(pool)
+    (slots, extras), preempted = _read_slots(pool), _read_preemptions(pool)
     times = (UnixTime("start"), UnixTime("protected_until"), UnixTime("saved_at"))
-    terms = ("protected_s", "funding", "wanted", "stop_reason", "stopped_for", "job__checkpoint_dir")
+    terms = ("protected_s", "funding", "wanted", "stop_reason", "stopped_for")
+    habits = [f"job__{name}" for name in ("checkpoint_dir", "outside_id", *HABIT_FIELDS)]
     rows = pool.runs.filter(end=None, host=None).order_by()
     runs = []
-    for job, *row, next_mgpu, shrinks_for in sorted(
-        rows.values_list("job", *times, *terms, "next_extra_mgpu", "shrinks_for")
+    for job, next_mgpu, shrinks_for, *row in sorted(
+        rows.values_list("job", "next_extra_mgpu", "shrinks_for", *times, *terms, *habits)
     ):
-        start, until, saved, protected_s, funding, wanted, stop_reason, stopped_for, watched = row
-        started = start or now_s
+        start, until, saved, protected_s, funding, wanted, stop_reason, stopped_for, *row = row
+        checkpoint_dir, outside_id, *known = row
+        started, watched = start or now_s, checkpoint_dir and not outside_id  # Only an agent sees saves.
+        saves_when_warned = known_habits(*known)[0] == 0
         extra_mgpu = extras[job] if next_mgpu is None else next_mgpu
         runs.append(
             policy.Run(
@@ -150,13 +171,24 @@ def _read_runs(pool: Pool, jobs: Mapping[int, policy.Job], now_s: int) -> list[p
                 charged=funding[-1][1],
                 stopping=wanted == Run.Wanted.STOP and stop_reason != Run.Outcome.RESIZED,
                 stopping_for=stopped_for,
-                saved=saved or (started if watched else None),
+                saved=None if saves_when_warned else saved or (started if watched else None),
                 extra_mgpu=extra_mgpu,
                 leaving_mgpu=extras[job] - extra_mgpu,
                 leaving_for=shrinks_for,
+                preempted=tuple(preempted[job]),
             )
         )
     return runs
+
+
+def _read_preemptions(pool: Pool) -> defaultdict[int, list[int]]:
+    """When the jobs that have an open run were preempted before."""
+    resumed = pool.runs.filter(end=None, number__gt=1).values("job")
+    earlier = Run.objects.filter(job__in=resumed, outcome=Run.Outcome.PREEMPTED)
+    moments = defaultdict(list)
+    for job, end in earlier.values_list("job", UnixTime("end")):
+        moments[job].append(end)
+    return moments
 
 
 def _read_slots(pool: Pool) -> tuple[dict[int, list[policy.Slot]], Counter[int]]:

@@ -11,6 +11,7 @@ from budgets.models import Pool
 from scheduling import policy
 from scheduling.intake.eligibility import barred_nodes
 from scheduling.models import Job
+from scheduling.models.jobs import HABIT_FIELDS, known_habits
 from scheduling.reading import UnixTime, among, plain_rows
 
 Row = tuple[Any, ...]
@@ -88,7 +89,7 @@ def _rows(jobs: QuerySet[Job]) -> list[Row]:
         jobs.order_by().values_list(
             *("id", "account", "person", UnixTime("submitted_at"), "time_limit_s", "priority", "interactive"),
             *("mgpu", "min_runtime_s", "ran_s", "resumable", "cpus", "memory_mb", "nodes", "barred"),
-            "most_mgpu",
+            *("most_mgpu", "priority_confirmed", *HABIT_FIELDS),
         )
     )
 
@@ -98,11 +99,13 @@ def _as_jobs(rows: Iterable[Row], barred: Barred) -> Iterator[policy.Job]:
     ids_in = cache(lambda text: frozenset(map(int, text.split())))
     for row in rows:
         pk, account, person, submitted, limit_s, priority, interactive = row[:7]
-        mgpu, min_s, ran_s, resumable, cpus, memory_mb, nodes, ruled_out, most_mgpu = row[7:]
+        mgpu, min_s, ran_s, resumable, cpus, memory_mb, nodes, ruled_out, most_mgpu = row[7:16]
         protection_s = min_s if limit_s is None else min(min_s, limit_s - ran_s)
         closed = ids_in(ruled_out) if ruled_out else barred[person]
         spread = nodes if nodes > 1 else 0
         wants = needs(
             mgpu, protection_s, bool(resumable), cpus, memory_mb, nodes == 1, closed, spread, most_mgpu
         )
-        yield policy.Job(pk, account, person, submitted, wants, limit_s, priority, bool(interactive))
+        saves_every_s, restart_s = known_habits(*row[17:])
+        further = bool(interactive), saves_every_s or 0, restart_s, bool(row[16])
+        yield policy.Job(pk, account, person, submitted, wants, limit_s, priority, *further)

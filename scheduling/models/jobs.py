@@ -16,6 +16,27 @@ def new_key() -> str:
     return token_hex(4)
 
 
+HABIT_FIELDS = ("saves_every_s", "restart_s", "seen_saves_every_s", "seen_restart_s", "saved_when_warned")
+
+
+def known_habits(
+    saves_every_s: int | None,
+    restart_s: int | None,
+    seen_saves_every_s: int | None,
+    seen_restart_s: int | None,
+    saved_when_warned: bool | None,
+) -> tuple[int | None, int | None]:
+    """The time between a job's saves, which is 0 if it saves when warned, and of its restart.
+
+    What was seen overrides what was declared. None is unknown.
+    """
+    if saved_when_warned or (saved_when_warned is None and saves_every_s == 0):
+        every_s: int | None = 0
+    else:
+        every_s = seen_saves_every_s or saves_every_s or None
+    return every_s, restart_s if seen_restart_s is None else seen_restart_s
+
+
 def _version_now() -> models.Subquery:
     return models.Subquery(Pool.objects.filter(pk=models.OuterRef("pool")).order_by().values("version"))
 
@@ -76,9 +97,19 @@ class Job(models.Model):
     min_runtime_s = models.PositiveIntegerField(help_text="0 asks for no funding.")
     time_limit_s = models.PositiveIntegerField(null=True, blank=True, help_text="For all its runs together.")
     resumable = models.BooleanField(default=False)
+    saves_every_s = models.PositiveIntegerField(
+        null=True, blank=True, help_text="As declared. 0 is when warned."
+    )
+    restart_s = models.PositiveIntegerField(null=True, blank=True, help_text="As declared.")
+    seen_saves_every_s = models.PositiveIntegerField(null=True, blank=True)
+    seen_restart_s = models.PositiveIntegerField(null=True, blank=True)
+    saved_when_warned = models.BooleanField(null=True, blank=True, help_text="The last time that it was.")
     priority = models.IntegerField(default=0, help_text="Counts only inside its account.")
     priority_by = models.ForeignKey(
         Person, models.PROTECT, null=True, blank=True, related_name="+", db_index=False
+    )
+    priority_confirmed = models.BooleanField(
+        db_default=False, default=False, help_text="A manager of its account chose its priority."
     )
     interactive = models.BooleanField(default=False, help_text="A person is waiting at it.")
     session = models.CharField(max_length=10, choices=Session, blank=True)
@@ -155,6 +186,14 @@ class Job(models.Model):
     def time_left_s(self) -> int | None:
         """What its ended runs have left of its time limit."""
         return None if self.time_limit_s is None else max(self.time_limit_s - self.ran_s, 0)
+
+    @property
+    def known_saves_every_s(self) -> int | None:
+        return known_habits(*(getattr(self, name) for name in HABIT_FIELDS))[0]
+
+    @property
+    def known_restart_s(self) -> int | None:
+        return known_habits(*(getattr(self, name) for name in HABIT_FIELDS))[1]
 
     @property
     def pool_ids(self) -> list[int]:

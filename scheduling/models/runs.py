@@ -75,6 +75,7 @@ class Run(models.Model):
 
     faulted = models.BooleanField(default=False, help_text="It was stopped for a hardware fault.")
     saved_at = models.DateTimeField(null=True, blank=True, help_text="Its latest checkpoint.")
+    first_saved_at = models.DateTimeField(null=True, blank=True)
     log_bytes = models.PositiveBigIntegerField(
         default=0, help_text="How long its node said its log was, at its end."
     )

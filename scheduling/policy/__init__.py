@@ -1,9 +1,10 @@
 """The policy: a snapshot goes in and a plan comes out. It has no clock and does no I/O."""
 
 from scheduling.policy.admission import check_admission
-from scheduling.policy.books import Standing, standings
 from scheduling.policy.explain import explain_wait, explain_waits
+from scheduling.policy.figures import Standing, standings
 from scheduling.policy.holdings import Holdings
+from scheduling.policy.memory import Lags
 from scheduling.policy.model import Job, Loan, Needs, Node, Promise, Run, Slot
 from scheduling.policy.planner import plan
 from scheduling.policy.queue import Queue
@@ -27,6 +28,7 @@ __all__ = [
     "Funding",
     "Holdings",
     "Job",
+    "Lags",
     "Lent",
     "Loan",
     "Missed",

@@ -1,9 +1,8 @@
-"""Standings as a pass changes them, and what follows from them: who can pay, and who outranks whom."""
+"""Standings as a pass changes them, and what follows from them: who can pay."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from math import inf
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from scheduling.policy.holdings import Holdings
 from scheduling.policy.model import Job, Promise
@@ -12,30 +11,11 @@ from scheduling.policy.snapshot import Snapshot
 T = TypeVar("T")
 
 NOTHING_SAVED: Mapping[int, int] = {}
-SLACK = 0.1
-"""How far above 1 a standing may be for an account to keep its share. One that always holds just its share
-stands at 1 plus its pledges."""
 
 
 def price(job: Job) -> int:
     """What a protected start pledges, in milli-GPU-seconds."""
     return job.needs.mgpu * job.needs.min_runtime_s
-
-
-class Position(NamedTuple):
-    """How an account is doing."""
-
-    surplus: float
-    """The GPUs that it holds beyond its share; negative if it holds less."""
-    is_within: bool
-    """It is within budget, give or take `SLACK`."""
-    is_short: bool
-    """It is within budget and holds less than its share."""
-    is_sheltered: bool
-    """It is within budget and holds no more than its share, so it yields only to an account that is short.
-    Otherwise two accounts would hand whole days back and forth for ever, as their old use left the window."""
-    had: float
-    """All that it held in the window, charged or not, as a part of its budget."""
 
 
 class _Memo(dict[int, T]):
@@ -57,19 +37,24 @@ class Books:
         self.tree = tree = snapshot.tree
         self.budget = snapshot.balances.budget
         self.healthy_mgpu = holdings.layout.healthy_mgpu
+        self.largest_mgpu = holdings.layout.largest_mgpu
         self.granted = snapshot.balances.granted
         self.balances = snapshot.balances
         self.spent = dict(snapshot.balances.charged)
         """Charged in the window, or pledged."""
         self.held = dict.fromkeys(tree.fraction, 0)
         """GPUs that jobs which asked for funding hold, or are promised."""
+        self.spare_held = holdings.spare_held.copy()
+        """Likewise for the jobs that did not ask, by account."""
         self._standings = _Memo(self._ratio)
         self.standing = self._standings.__getitem__
         """A place's standing; infinite where it has no budget."""
-        self._positions = _Memo(self._position)
-        self.position = self._positions.__getitem__
+        self.usable_share = _Memo(self._usable_share).__getitem__
+        """A place's share, less the GPUs that it is giving away."""
         self._headrooms = _Memo(self._headroom)
         self.headroom = self._headrooms.__getitem__
+        self._funds = _Memo(self._can_spend)
+        self._by_account: list[dict[int, float]] = []
         for account, mgpu in holdings.held.items():
             if mgpu:
                 self.record(account, mgpu, holdings.pledged(account))
@@ -84,11 +69,21 @@ class Books:
                 self._standings.pop(place, None)
         if pledge:
             self._headrooms.clear()
-        self._positions.pop(account, None)
+            self._funds.clear()
+        for figures in self._by_account:
+            figures.pop(account, None)
+
+    def until_next_record(self) -> dict[int, float]:
+        """A place to keep a figure for each account, until its books change."""
+        self._by_account.append({})
+        return self._by_account[-1]
 
     def record_job(self, job: Job, sign: int, *, pledge: bool = False) -> None:
         if job.needs.min_runtime_s:
             self.record(job.account, sign * job.needs.mgpu, sign * price(job) if pledge else 0)
+        else:
+            self.spare_held[job.account] += sign * job.needs.mgpu
+            self.record(job.account, 0)
 
     def record_promise(self, promise: Promise, sign: int) -> None:
         self.record_job(promise.job, sign, pledge=promise.funded)
@@ -96,12 +91,6 @@ class Books:
     def funds(self, place: int) -> int:
         """A place's budget, with what is left of its grants."""
         return self.budget[place] + self.granted.get(place, 0)
-
-    @cached_property
-    def pool_had(self) -> float:
-        """All that was held in the window, as a part of all budgets."""
-        top = self.tree.children.get(None, ())
-        return sum(self.balances.held[place] for place in top) / (sum(map(self.funds, top)) or inf)
 
     def _ratio(self, place: int) -> float:
         funds = self.funds(place)
@@ -115,15 +104,11 @@ class Books:
         granted_mgpu = self.granted.get(place, 0) / self.rules.window_s
         return self.tree.fraction[place] * self.healthy_mgpu + granted_mgpu
 
+    def _usable_share(self, place: int) -> float:
+        return max(self.share(place) - self.balances.giving_mgpu.get(place, 0), 0)
+
     def limit(self, place: int) -> float:
         return self.budget[place] * (1 + self.rules.overdraft) + self.granted.get(place, 0)
-
-    def _position(self, account: int) -> Position:
-        leaf = self.tree.leaf[account]
-        surplus = self.held[leaf] - self.share(leaf)
-        within = 1 - self.standing(leaf) > -SLACK or (leaf in self.granted and self._grant_covers(leaf) > 0)
-        had = self.balances.held[leaf] / funds if (funds := self.funds(leaf)) else inf
-        return Position(surplus, within, within and surplus < 0, within and surplus <= 0, had)
 
     def _headroom(self, account: int) -> float:
         """How far its standing is below 1, or that of a place above it below the overdraft, if less."""
@@ -137,8 +122,8 @@ class Books:
         """What is left of an account's grants beyond its pledges, which they will pay for first."""
         return self.granted.get(leaf, 0) - self.spent[leaf] + self.balances.charged[leaf]
 
-    def is_short(self, account: int) -> bool:
-        return self.position(account).is_short
+    def has_grant(self, account: int) -> bool:
+        return self.tree.leaf[account] in self.granted
 
     def is_solvent(self, account: int, margin: float = 0) -> bool:
         """Whether the account is within budget, and all above it are within their overdrafts."""
@@ -146,11 +131,20 @@ class Books:
 
     def can_spend(self, account: int, saved: Mapping[int, int] = NOTHING_SAVED) -> float:
         """The most protection that the account can pay for, leaving what is `saved` for earlier jobs."""
+        return self._can_spend(account, saved) if saved else self._funds[account]
+
+    def _can_spend(self, account: int, saved: Mapping[int, int] = NOTHING_SAVED) -> float:
         levels = self.tree.levels(account)
         funds = min([self.limit(place) - self.spent[place] - saved.get(place, 0) for place in levels])
         if levels[-1] in self.granted:
             return max(funds, self._grant_covers(levels[-1]) - saved.get(levels[-1], 0))
         return funds
+
+    def quick_reserve(self, account: int) -> float:
+        """What its other jobs leave unspent, so that a long queue does not stop its members debugging."""
+        if self.has_grant(account):
+            return 0
+        return min(self.spent[self.tree.leaf[account]] / 100, self.largest_mgpu * self.rules.quick_limit_s)
 
     def save_up(self, job: Job, saved: dict[int, int]) -> None:
         """Keep a waiting job's price from later jobs, at every level up to the first that cannot pay it."""
@@ -159,55 +153,3 @@ class Books:
             saved[place] = saved.get(place, 0) + cost
             if self.spent[place] + saved[place] > self.limit(place):
                 break
-
-    def sides(self, account: int, other: int) -> tuple[int, int]:
-        """The places that speak for two accounts: those just below their common ancestor.
-
-        An account that is short speaks for itself where that is better, so that what its siblings
-        overspent is not held against it.
-        """
-        ours, theirs = self.tree.sides(account, other)
-        leaf = self.tree.leaf[account]
-        if self.position(account).is_short and self.standing(leaf) < self.standing(ours):
-            ours = leaf
-        return ours, theirs
-
-    def outranks(self, account: int, other: int, margin: float) -> bool:
-        ours, theirs = self.sides(account, other)
-        return self.standing(ours) + margin < self.standing(theirs)
-
-
-class Standing(NamedTuple):
-    """One place's figures: milli-GPU-seconds over the window, and milli-GPUs now."""
-
-    budget: int
-    charged: int
-    pledged: int
-    held_mgpu: int
-    """Held by jobs that asked for funding."""
-    share_mgpu: float
-    granted: int = 0
-    """What is left of its grants."""
-
-    @property
-    def standing(self) -> float | None:
-        """None where there is no budget."""
-        funds = self.budget + self.granted
-        return (self.charged + self.pledged) / funds if funds else None
-
-
-def standings(snapshot: Snapshot) -> dict[int, Standing]:
-    books, charged = Books(snapshot, snapshot.holdings), snapshot.balances.charged
-    for promise in snapshot.promises:
-        books.record_job(promise.job, -1)  # pledged, but not held yet
-    return {
-        place: Standing(
-            budget,
-            charged[place],
-            books.spent[place] - charged[place],
-            books.held[place],
-            books.share(place),
-            books.granted.get(place, 0),
-        )
-        for place, budget in books.budget.items()
-    }

@@ -1,19 +1,32 @@
 """The pool as it would be with the plan so far applied. Every decision is made through here."""
 
-from collections.abc import Iterable
+from collections import Counter
+from functools import cached_property
 from typing import NamedTuple
 
 from budgets.units import GPU, format_gpus
-from scheduling.policy.books import Books
-from scheduling.policy.effort import Effort
+from scheduling.policy.books import Books, price
 from scheduling.policy.extras import extra, extras, extras_in, is_extra, owner_of
 from scheduling.policy.house import House
+from scheduling.policy.lag import Lag
 from scheduling.policy.layout import fits
+from scheduling.policy.losses import cost
+from scheduling.policy.members import Members
+from scheduling.policy.memory import Lags
 from scheduling.policy.model import Job, Needs, Promise, Run, Slot
-from scheduling.policy.queue import Lines
 from scheduling.policy.reserved import Reserved
 from scheduling.policy.room import Room
-from scheduling.policy.snapshot import Funding, Missed, Plan, Preemption, Promised, Resize, Snapshot, Start
+from scheduling.policy.snapshot import (
+    Funding,
+    Lent,
+    Missed,
+    Plan,
+    Preemption,
+    Promised,
+    Resize,
+    Snapshot,
+    Start,
+)
 
 
 class Placement(NamedTuple):
@@ -40,16 +53,23 @@ class Draft:
         self.house = House(snapshot, self.holdings, self.room)
         self.reserved = Reserved(snapshot, self.holdings, self.room, self.books)
         self.restrains_preemption = bool(
-            self.house.is_cautious or self.rules.strict_lane or self.house.batch_first or self.reserved.open
+            self.house.is_cautious
+            or self.rules.strict_lane
+            or self.rules.interactive_hours
+            or self.reserved.open
         )
         self.served = set(self.room.promises)
         """Jobs in the queue that have been started or promised a start."""
         self.most_protected_mgpu = sum(self.holdings.protected_mgpu.values()) + self.room.promised_mgpu
         """No more than this is under long protection at any moment to come. The lane tightens it."""
-        self.promising = Effort(len(self.holdings.held))
-        """For the promises that the whole pass makes. If it runs out, the next pass goes on at once."""
+        self.members = Members(snapshot, self.holdings, self.books, self.house, self.served)
+        self.saved: dict[int, int] = {}
+        """At each place, the price of the first jobs that could not start in this round."""
+        self.placed: dict[int, str] = {}
+        """The jobs that this plan starts or frees GPUs for, in order, and why."""
+        self.lent: list[Lent] = []
         self.changes = 0
-        self._member_use: dict[tuple[int, int], int] = {}
+        self._costs: dict[int, float] = {}
         self._starts: dict[int, Start] = {}
         self._grown: dict[int, str] = {}
         self._missed: list[Missed] = []
@@ -66,6 +86,7 @@ class Draft:
             promises=list(self._promised.values()),
             starts=[self._with_extras(each) for each in self._starts.values()],
             resizes=self._resizes(),
+            lent=self.lent,
             review_at=review_at,
         )
 
@@ -93,40 +114,60 @@ class Draft:
             if job not in self._starts and not self.holdings.runs[job].stopping
         ]
 
-    def member_use(self, account: int, person: int) -> int:
-        """What a member has held in the window, and would hold over one more turn."""
-        member = account, person
-        used = self._member_use.get(member)
-        if used is None:
-            used = self._member_use[member] = self.snapshot.member_use.get(member, 0)
-        return used + self.holdings.member_held[member] * self.rules.turn_s
+    @cached_property
+    def lag(self) -> Lag:
+        return Lag(self.books, self.snapshot.lags, self.now, self._wanted(funded=True))
 
-    def first(self, account: int, among: Iterable[Lines]) -> Job | None:
-        """The account's next job: by priority, then the member who has used least, then age."""
-        fronts = []
-        for lines in among:
-            for line in lines.values():
-                for job in line:
-                    if job.id not in self.served:
-                        fronts.append(job)
-                        break
-        if self.rules.person_gpus and fronts:
-            held, most = self.house.held_by_person(), self.rules.person_gpus * GPU
-            fronts = [job for job in fronts if held[job.person] + job.needs.mgpu <= most]
-        if len(fronts) > 1:
-            return min(fronts, key=self.rank)
-        return fronts[0] if fronts else None
+    @cached_property
+    def overall_lag(self) -> Lag:
+        wanted = self._wanted(funded=True) + self._wanted(funded=False)
+        for guest in self.lent:
+            wanted[self.queue.jobs[guest.job].account] -= self.queue.jobs[guest.job].needs.mgpu
+        return Lag(self.books, self.snapshot.lags, self.now, wanted, overall=True)
 
-    def rank(self, job: Job) -> tuple[tuple[int, int], int, int, int]:
-        """A job's place inside its account."""
-        used = self.member_use(job.account, job.person) if self.house.members_take_turns else 0
-        return self.house.precedence(job), used, job.submitted, job.id
+    def _wanted(self, *, funded: bool) -> Counter[int]:
+        wanted = self.snapshot.holdings.occupied(funded=funded)
+        wanted.update(self.queue.funded_mgpu if funded else self.queue.unfunded_mgpu)
+        return +wanted
+
+    def first_for_s(self, job: Job) -> int:
+        return self.snapshot.lags.first_for(job.id, self.now)
+
+    def urgency_s(self, job: Job) -> float:
+        lag = self.lag if job.needs.min_runtime_s else self.overall_lag
+        return lag.of(job.account) + self.first_for_s(job) / 2
+
+    def lags(self) -> Lags:
+        firsts = [self.members.first_job(account, funded=True) for account in self.queue.funded]
+        firsts += [self.members.first_job(account, funded=False) for account in self.queue.unfunded]
+        ids = frozenset([job.id for job in firsts if job])
+        aged = [job for job in self.snapshot.lags.first_for_s.keys() | ids if job in self.queue.jobs]
+        funded = self.holdings.occupied(funded=True)
+        return Lags(
+            self.now,
+            self.lag.drifts(funded),
+            self.overall_lag.drifts(funded + self.holdings.occupied(funded=False)),
+            {job: self.snapshot.lags.first_for(job, self.now) for job in aged if job not in self._starts},
+            ids,
+        )
+
+    def cost(self, run: Run) -> float:
+        found = self._costs.get(run.job.id)
+        if found is None:
+            # Shrinking an elastic run comes before any preemption.
+            found = self._costs[run.job.id] = 0 if is_extra(run) else cost(run, self.rules, self.now)
+        return found
 
     def may_preempt(self, job: Job, run: Run) -> bool:
         """Whether the house rules allow it."""
         return not (
             self.restrains_preemption and (self.house.objection(job, run) or self.reserved.shields(run))
         )
+
+    def is_sheltered(self, run: Run) -> bool:
+        """A run that could have paid for protection, but had to start without, keeps its minimum runtime."""
+        is_young = not run.charged and self.now - run.started < run.job.needs.min_runtime_s
+        return is_young and price(run.job) <= self.books.can_spend(run.job.account)
 
     def stay_until(self, needs: Needs, *, funded: bool) -> int:
         """How long a job that is placed now must be left alone, or its start was not worth making."""
@@ -138,6 +179,7 @@ class Draft:
 
     def place(self, job: Job, placement: Placement, *, funded: bool, reason: str) -> None:
         """Start the job, or hold its GPUs for it while their runs stop. Its victims are preempted already."""
+        self.placed[job.id] = reason
         if job.id not in self.holdings.runs and all(map(self.room.fits_now, placement.slots)):
             self.start(job, placement.slots, funded=funded, reason=reason)
         else:
@@ -147,12 +189,28 @@ class Draft:
     def start(self, job: Job, slots: tuple[Slot, ...], *, funded: bool, reason: str) -> None:
         protected_s = job.needs.min_runtime_s if funded else 0
         self._promised.pop(job.id, None)
+        self.placed[job.id] = reason
         self.holdings.add(Run(job, slots, self.now, self.now + protected_s, funded))
         self.books.record_job(job, 1, pledge=funded)
         self.served.add(job.id)
+        self.members.forget(job)
         self.most_protected_mgpu += job.needs.mgpu
         self._starts[job.id] = Start(job.id, slots, protected_s, reason)
         self.changes += 1
+
+    def lend(self, lent: Lent) -> None:
+        self.lent.append(lent)
+        self.placed[lent.job] = lent.reason
+        self.served.add(lent.job)
+        self.members.forget(self.queue.jobs[lent.job])
+        vars(self).pop("overall_lag", None)  # A guest wants nothing more.
+
+    def suppose_started(self, job: Job) -> None:
+        """Count the job as running, to see who would come after it."""
+        self.served.add(job.id)
+        self.books.record_job(job, 1, pledge=True)
+        self.holdings.member_held[job.account, job.person] += job.needs.mgpu
+        self.members.forget(job)
 
     def promise(self, promise: Promise, reason: str) -> None:
         self.restore(promise)
@@ -166,12 +224,14 @@ class Draft:
         promise = self.room.release(job)
         self.books.record_promise(promise, -1)
         self.served.discard(job)
+        self.members.take_back(promise.job)
         return promise
 
     def restore(self, promise: Promise) -> None:
         self.room.set_aside(promise)
         self.books.record_promise(promise, 1)
         self.served.add(promise.job.id)
+        self.members.forget(promise.job)
         self.most_protected_mgpu += promise.job.needs.mgpu
 
     def miss(self, job: int, reason: str) -> Promise:
@@ -193,6 +253,7 @@ class Draft:
                 self.books.record_job(each.job, -1)
                 self._preempted[each.job.id] = Preemption(each.job.id, for_job, reason)
                 self._fresh_victims.append(each)
+        self.members.forget(run.job)
         self.changes += 1
 
     def is_starting(self, job: int) -> bool:
@@ -201,7 +262,9 @@ class Draft:
     def grow(self, run: Run, mgpu: int, reason: str) -> None:
         held = len(extras_in(self.holdings, run.job.id))
         for number in range(held, held + mgpu // GPU):
-            self.holdings.add(extra(run, number))
+            self.holdings.add(each := extra(run, number))
+            self.books.record_job(each.job, 1)
+        self.members.forget(run.job)
         self._grown[run.job.id] = reason
         self.changes += 1
 
@@ -222,6 +285,7 @@ class Draft:
                 self.holdings.replace(run._replace(stopping=False, stopping_for=None))
                 self.books.record_job(run.job, 1)
                 del self._preempted[job]
+                self.members.forget(run.job)
                 if self._promised.pop(job, None):  # it was being moved
                     self.lift(job)
 

@@ -1,20 +1,23 @@
-"""Why a job waits. Nothing here decides anything."""
+"""Why a job waits, as `try_start` finds it: the main reason first, then the numbers, then what would help."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
 
 from accounts.errors import Refused
-from budgets.units import GPU, format_duration, format_gpu_time, format_gpus
+from budgets.units import GPU, MINUTE, format_duration, format_gpu_time, format_gpus
 from scheduling.policy import reasons
 from scheduling.policy.admission import check_fit, check_price
 from scheduling.policy.books import price
-from scheduling.policy.claims import outranks_run
 from scheduling.policy.draft import Draft
-from scheduling.policy.funded import first_payable
-from scheduling.policy.lane import lane_allows
+from scheduling.policy.lane import QuickLane, lane_allows
 from scheduling.policy.model import Job, Promise
-from scheduling.policy.quick import QuickStep
+from scheduling.policy.offers import bill, offers_of_first
+from scheduling.policy.order import Turn
+from scheduling.policy.planner import Round, last_round
 from scheduling.policy.snapshot import Snapshot
+from scheduling.policy.starting import Opening, Wait, cheapest_room, offers_of, try_start, why_unpaid
 
 ACCOUNTS_NAMED = 3
 _ORDERS = {
@@ -25,25 +28,36 @@ _ORDERS = {
 
 
 def explain_wait(snapshot: Snapshot, job_id: int) -> list[str]:
-    """Plain sentences: what the job lacks, who is in its way and why, and what would help."""
     return explain_waits(snapshot, [job_id])[job_id]
 
 
 def explain_waits(snapshot: Snapshot, job_ids: Iterable[int]) -> dict[int, list[str]]:
-    draft = Draft(snapshot)
-    return {job: _explain(draft, draft.queue.jobs[job]) for job in job_ids}
+    latest = last_round(snapshot)
+    return {job: _explain(latest, snapshot.queue.jobs[job]) for job in job_ids}
 
 
-def _explain(draft: Draft, job: Job) -> list[str]:
+def _explain(latest: Round, job: Job) -> list[str]:
+    draft = latest.draft
     if promise := draft.room.promises.get(job.id):
         return _promised(draft, promise)
+    if job.id in draft.served:
+        return [f"It is about to start. {draft.placed[job.id]}"]
     try:
         check_fit(job.needs, draft.layout)
         check_price(job, rules=draft.rules, tree=draft.tree, balances=draft.snapshot.balances)
     except Refused as refusal:
         return [str(refusal)]
-    parts = _room, _funding, _house_rules, _who_is_in_the_way, _what_would_help
-    return [sentence for part in parts for sentence in part(draft, job)]
+    first = draft.members.first_job(job.account, funded=job.needs.min_runtime_s > 0)
+    turn = Turn.FIRST if first is job else Turn.LATER
+    wait = latest.waits.get(job.id) or try_start(latest.rivals, job, turn)
+    if wait is Wait.PERSON_LIMIT:
+        return _over_limit(draft, job)
+    if isinstance(wait, Opening) or wait is Wait.NO_ROOM:
+        unpaid = why_unpaid(draft, job.account, job.needs, Turn.PROMISED) if job.needs.resumable else None
+        causes = _no_room(latest, job, first) + _unpaid(draft, job, first, unpaid)
+    else:
+        causes = _unpaid(draft, job, first, wait)
+    return [*causes, *_room(draft, job), *_house_rules(draft, job), *_what_would_help(latest, job, turn)]
 
 
 def _promised(draft: Draft, promise: Promise) -> list[str]:
@@ -53,13 +67,108 @@ def _promised(draft: Draft, promise: Promise) -> list[str]:
     first = f"It is promised a start within {wait}, with {gpus} set aside on {names}."
     if promise.clearing:
         return [first, "The runs in its way have been told to stop."]
-    due = format_duration(max(promise.due - draft.now, 0))
-    leaf = draft.tree.leaf[promise.job.account]
+    awaited = "It waits only for the runs in its way to save, so that they lose little."
+    if promise.due > draft.now:
+        due = format_duration(promise.due - draft.now)
+        awaited = f"It waits for protected runs, which nobody may preempt; the last in its way ends in {due}."
+    return [first, awaited, "The promise holds even if standings and lags change."]
+
+
+def _over_limit(draft: Draft, job: Job) -> list[str]:
+    most, held = draft.rules.person_gpus * GPU, draft.house.held_by_person()[job.person]
+    fewer = f"; asking for at most {format_gpus(most - held)}" if most - held >= GPU else ""
     return [
-        first,
-        f"It waits only for protected runs, which nobody may preempt; the last in its way ends in {due}.",
-        f"The promise holds even if standings change. With it pledged, {reasons.standing_of(draft, leaf)}.",
+        f"One person may hold {format_gpus(most)} at once (person_gpus), "
+        f"and its owner has {format_gpus(held)}.",
+        f"What would help: ending one of its owner's other jobs{fewer}.",
     ]
+
+
+def _unpaid(draft: Draft, job: Job, first: Job | None, wait: Wait | None) -> list[str]:
+    if wait is Wait.BUDGET:
+        cause = reasons.shortfall(draft, job) or reasons.spent(draft, job.account)
+        meanwhile = "It may run unprotected meanwhile" if job.needs.resumable else "It saves up"
+        return [f"It cannot be paid for yet: {cause}. {meanwhile}, as old use leaves the window."]
+    if wait is Wait.SAVING and first and first is not job:
+        saved = format_gpu_time(price(first))
+        return [f"It cannot be paid for yet. {_first_is(draft, first)}, and {saved} are saved for it."]
+    if wait is Wait.SAVING:
+        left = format_gpu_time(draft.books.can_spend(job.account))
+        return [f"It cannot be paid for yet: of the {left} left, some are kept for earlier and quick jobs."]
+    if wait is Wait.QUICK_LANE:
+        opens = format_duration(lane_allows(draft, job.needs, draft.now) - draft.now)
+        return [f"Its protection cannot begin for {opens}: {reasons.lane(draft)} (quick_lane)."]
+    return []
+
+
+def _first_is(draft: Draft, first: Job) -> str:
+    return f"Job {first.id} is first in its account ({_ORDERS[draft.rules.account_order]})"
+
+
+def _no_room(latest: Round, job: Job, first: Job | None) -> list[str]:
+    draft, rivals = latest.draft, latest.rivals
+    if not job.needs.min_runtime_s:
+        turn = format_duration(draft.rules.turn_s)
+        return [
+            "It is unprotected, so it gets only the GPUs that funded work leaves.",
+            f"It takes turns with other unprotected work, and a turn is at least {turn}.",
+        ]
+    if first and first is not job:
+        return [
+            f"{_first_is(draft, first)}, and only that job may preempt funded work.",
+            _standing(draft, job),
+        ]
+    pays = why_unpaid(draft, job.account, job.needs, Turn.PROMISED) is None
+    offers = offers_of(rivals, job, Turn.FIRST, pays=pays)
+    if room := cheapest_room(rivals, job, [draft.holdings.runs[each] for each in offers], pays=pays):
+        costs, offered = bill(draft, job, room.victims, offers)
+        main = (
+            f"Making room for it now would cost others {format_gpu_time(costs)}, and it may cost them "
+            f"only {format_gpu_time(offered)}. That grows as it waits, and runs cost less just after a save."
+        )
+        return [main, _standing(draft, job), *_objections(latest, job, pays)]
+    if room := cheapest_room(rivals, job, draft.holdings.exposed(), pays=pays):
+        accounts = sorted({run.job.account for run in room.victims if run.job.id not in offers})
+        objections = list(_objections(latest, job, pays))
+        return [
+            *(objections or ["It is not far enough behind to preempt the runs in its way."]),
+            _standing(draft, job),
+            *(_rival(draft, job, each) for each in accounts[:ACCOUNTS_NAMED]),
+        ]
+    return [_protected(draft), _standing(draft, job)]
+
+
+def _standing(draft: Draft, job: Job) -> str:
+    leaf, waited_s = draft.tree.leaf[job.account], draft.first_for_s(job) // MINUTE * MINUTE
+    waited = f" This job has been its first for {format_duration(waited_s)}." if waited_s else ""
+    return f"{reasons.lag_of(draft, job.account)}, and {reasons.standing_of(draft, leaf)}.{waited}"
+
+
+def _rival(draft: Draft, job: Job, other: int) -> str:
+    if other != job.account:
+        return f"{reasons.lag_of(draft, other)}."
+    if gap := draft.rules.priority_gap:
+        return f"To preempt a run of its own account takes a lead of {gap} in priority (priority_gap)."
+    return "Its own account's runs come before it in that account's order."
+
+
+def _objections(latest: Round, job: Job, pays: bool) -> Iterator[str]:
+    draft, spared = latest.draft, Counter[str]()
+    for each in offers_of_first(latest.rivals, job, pays=pays):
+        if not draft.may_preempt(job, run := draft.holdings.runs[each]):
+            spared[draft.house.objection(job, run) or "they are within a reservation"] += run.job.needs.mgpu
+    for objection, mgpu in sorted(spared.items()):
+        yield f"It is far enough behind to preempt the runs on {format_gpus(mgpu)}, but {objection}."
+
+
+def _protected(draft: Draft) -> str:
+    holdings = draft.holdings
+    protected = [holdings.runs[each] for until, each in holdings.protections if until > draft.now + 1]
+    if not protected:
+        return "No node that could run it has room, even if runs were preempted."
+    gpus = format_gpus(sum(run.job.needs.mgpu for run in protected))
+    ends = format_duration(protected[0].protected_until - draft.now)
+    return f"It waits for protected runs. They hold {gpus}, and the first protection ends in {ends}."
 
 
 def _free(draft: Draft, job: Job) -> list[int]:
@@ -90,27 +199,13 @@ def _room(draft: Draft, job: Job) -> Iterator[str]:
         yield f"Set aside for promised jobs, and open only to work that ends first: {format_gpus(promised)}."
 
 
-def _funding(draft: Draft, job: Job) -> Iterator[str]:
-    if not job.needs.min_runtime_s:
-        yield "It is unprotected, so it gets only what funded work leaves, in turn with other such work."
-        return
-    if cause := reasons.shortfall(draft, job):
-        meanwhile = "It may run unprotected on spare time meanwhile" if job.needs.resumable else "It saves up"
-        yield f"It cannot be paid for yet: {cause}. {meanwhile}, as old use leaves the window."
-    elif (opens := lane_allows(draft, job.needs, draft.now)) > draft.now:
-        yield f"Its protection cannot begin for {format_duration(opens - draft.now)}: {reasons.lane(draft)}."
-    if (first := first_payable(draft, job.account)) and first.id != job.id:
-        yield (
-            f"Job {first.id} is first in its account ({_ORDERS[draft.rules.account_order]}), "
-            f"and {format_gpu_time(price(first))} are saved for it."
-        )
-
-
 def _house_rules(draft: Draft, job: Job) -> Iterator[str]:
     rules, house = draft.rules, draft.house
-    if 0 < rules.person_gpus * GPU < (held := house.held_by_person()[job.person]) + job.needs.mgpu:
-        most = format_gpus(rules.person_gpus * GPU)
-        yield f"One person may hold {most} at once (person_gpus), and its owner has {format_gpus(held)}."
+    if draft.members.priority(job) < job.priority:
+        yield (
+            f"Its priority of {job.priority} does not count for now: its owner has had twice as much as "
+            "the other members. A manager can confirm it."
+        )
     if rules.interactive_hours and job.interactive != house.sessions_first:
         first = "sessions" if house.sessions_first else "batch jobs"
         yield f"At this hour {first} go first: the pool's interactive_hours are {rules.interactive_hours}."
@@ -120,77 +215,12 @@ def _house_rules(draft: Draft, job: Job) -> Iterator[str]:
         clashes = draft.reserved.clashes(job, draft.now, draft.stay_until(job.needs, funded=True))
         for terms in dict.fromkeys(booking.terms for booking, _ in clashes):
             yield f"Its protection cannot take the GPUs of the reservation “{terms}”."
-    spared: Counter[str] = Counter()
-    for run in draft.holdings.exposed():
-        if outranks_run(draft, job, run) and not draft.may_preempt(job, run):
-            spared[house.objection(job, run) or "they are within a reservation"] += run.job.needs.mgpu
-    for objection, mgpu in sorted(spared.items()):
-        yield f"It outranks the runs on {format_gpus(mgpu)}, but {objection}."
-
-
-def _who_is_in_the_way(draft: Draft, job: Job) -> Iterator[str]:
-    holdings = draft.holdings
-    protected = [holdings.runs[each] for until, each in holdings.protections if until > draft.now + 1]
-    if protected:
-        gpus = format_gpus(sum(run.job.needs.mgpu for run in protected))
-        ends = format_duration(protected[0].protected_until - draft.now)
-        yield f"Protected runs, which nobody may preempt, hold {gpus}; the first protection ends in {ends}."
-    kept: Counter[int] = Counter()
-    for run in holdings.runs.values():
-        if not run.stopping and not (job.needs.min_runtime_s and outranks_run(draft, job, run)):
-            kept[run.job.account] += run.job.needs.mgpu
-    for other in sorted(kept, key=lambda account: (-kept[account], account))[:ACCOUNTS_NAMED]:
-        yield _contest(draft, job, other, format_gpus(kept[other]))
-
-
-def _contest(draft: Draft, job: Job, other: int, gpus: str) -> str:
-    rules, name = draft.rules, draft.tree.name
-    if other == job.account:
-        gap = f"that takes a lead of {rules.priority_gap} in priority (priority_gap)"
-        cause = gap if rules.priority_gap else "it is not this job's turn"
-        return f"It cannot replace its own account's work on {gpus}: {cause}."
-    ours, theirs = draft.books.sides(job.account, other)
-    text = (
-        f"It does not outrank the runs of {name(other)} on {gpus}: "
-        f"{reasons.standing_of(draft, ours)} and {reasons.standing_of(draft, theirs)}"
-    )
-    if not job.needs.min_runtime_s:
-        turn = format_duration(rules.turn_s)
-        return f"{text}. An unprotected job replaces only unprotected runs, after a turn of {turn}."
-    if draft.books.outranks(job.account, other, rules.margin):
-        return f"{text}, but {reasons.holding_of(draft, other)}, and is within budget."
-    return (
-        f"{text}, and {name(ours)} must be lower by {rules.margin:g} to preempt. "
-        f"The standing of {name(theirs)} rises while it is charged."
-    )
-
-
-def _what_would_help(draft: Draft, job: Job) -> Iterator[str]:
-    needs, rules, ideas = job.needs, draft.rules, []
-    if len(draft.layout.draining) == len(draft.layout.nodes):
-        yield "What would help: an operator resuming a node."
-        return
-    if not needs.min_runtime_s:
-        ideas.append("asking for funding")
-    elif reasons.shortfall(draft, job):
-        affordable_s = int(draft.books.can_spend(job.account) // needs.mgpu)
-        if affordable_s >= max(rules.min_runtime_floor_s, 1):
-            ideas.append(f"a minimum runtime of {format_duration(affordable_s)} or less")
-        ideas.append("a grant or a larger share (`gpufund request`)")
-        ideas += [] if needs.resumable else ["making it resumable"]
-    elif draft.house.uses_lane(job):
+    if house.uses_lane(job):
         yield from _quick_lane(draft, job)
-    elif needs.mgpu <= draft.layout.largest_mgpu and rules.quick_limit_s:
-        limit = format_duration(rules.quick_limit_s)
-        ideas.append(f"a time limit of {limit} or less, which makes it a quick job")
-    if 0 < (most := max(_free(draft, job), default=0)) < needs.mgpu:
-        ideas.append(f"asking for at most {format_gpus(most)}")
-    if ideas:
-        yield f"What would help: {'; '.join(ideas)}."
 
 
 def _quick_lane(draft: Draft, job: Job) -> Iterator[str]:
-    lane = QuickStep(draft)
+    lane = QuickLane(draft)
     if not lane.has_allowance(job.account):
         used = format_gpu_time(draft.snapshot.lane_use.get(job.account, 0))
         yield f"It waits like any other job: its account's quick jobs used {used} in a day, half its share."
@@ -199,3 +229,55 @@ def _quick_lane(draft: Draft, job: Job) -> Iterator[str]:
             f"The quick lane takes {format_gpus(draft.layout.largest_mgpu)} from one person, and one job at "
             "a time where the account is above its share. This job follows when an earlier one ends."
         )
+
+
+def _what_would_help(latest: Round, job: Job, turn: Turn) -> Iterator[str]:
+    """Only changes with which the job would start now, and those that are for others to make."""
+    draft = latest.draft
+    if len(draft.layout.draining) == len(draft.layout.nodes):
+        yield "What would help: an operator resuming a node."
+        return
+    ideas = [
+        idea
+        for idea, changed, its_turn in _changes(draft, job, turn)
+        if isinstance(try_start(latest.rivals, changed, its_turn), Opening)
+    ]
+    if reasons.shortfall(draft, job):
+        ideas.append("a grant or a larger share (`gpufund request`)")
+    if ideas:
+        yield f"What would help: {'; '.join(ideas)}."
+
+
+def _changes(draft: Draft, job: Job, turn: Turn) -> Iterator[tuple[str, Job, Turn]]:
+    needs, rules, lane = job.needs, draft.rules, QuickLane(draft)
+    # A promised job is tried as a first one is, but without what has been saved up for the job itself.
+    turn = Turn.PROMISED if turn is Turn.FIRST and needs.min_runtime_s else turn
+
+    def asking(**changes: Any) -> Job:
+        return replace(job, needs=needs._replace(**changes))
+
+    if 0 < (most := max(_free(draft, job), default=0)) < needs.mgpu:
+        yield f"asking for at most {format_gpus(most)}", asking(mgpu=most, cpus=0, memory_mb=0), turn
+    if not needs.min_runtime_s:
+        runtime_s = min(
+            rules.min_runtime_default_s, job.time_limit_s or rules.min_runtime_cap_s, rules.min_runtime_cap_s
+        )
+        is_first = job.account not in draft.queue.funded
+        funded = asking(min_runtime_s=runtime_s)
+        if not why_unpaid(draft, job.account, funded.needs, Turn.LATER):
+            yield "asking for funding", funded, Turn.FIRST if is_first else Turn.LATER
+        return
+    funds = draft.books.can_spend(job.account) - draft.books.quick_reserve(job.account)
+    affordable_s = int(funds // needs.mgpu)
+    if max(rules.min_runtime_floor_s, 1) <= affordable_s < needs.min_runtime_s:
+        shorter = asking(min_runtime_s=affordable_s)
+        yield f"a minimum runtime of {format_duration(affordable_s)} or less", shorter, turn
+    if not needs.resumable and why_unpaid(draft, job.account, needs, turn):
+        yield "making it resumable", asking(resumable=True), Turn.BACKFILL
+    quick = replace(
+        asking(min_runtime_s=min(needs.min_runtime_s, rules.quick_limit_s)), time_limit_s=rules.quick_limit_s
+    )
+    has_place = lane.has_allowance(job.account) and lane.has_place(job.account, job.person, needs.mgpu)
+    if has_place and draft.house.uses_lane(quick) and not draft.house.uses_lane(job):
+        limit = format_duration(rules.quick_limit_s)
+        yield f"a time limit of {limit} or less, which makes it a quick job", quick, Turn.QUICK

@@ -9,7 +9,7 @@ from scheduling.policy.model import Run, Slot
 
 def grow_elastic_runs(draft: Draft) -> None:
     runs = [draft.holdings.runs[job] for job in draft.holdings.elastic]
-    for run in sorted(runs, key=lambda run: (draft.member_use(run.job.account, run.job.person), run.job.id)):
+    for run in sorted(runs, key=lambda run: (draft.members.use(run.job.account, run.job.person), run.job.id)):
         held = extras_in(draft.holdings, run.job.id)
         if run.stopping or any(each.stopping for each in held):
             continue

@@ -1,7 +1,7 @@
 """Who holds what, indexed so that a pass never has to walk every run."""
 
 from bisect import bisect_left, insort
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from copy import copy
 from typing import Self
@@ -31,6 +31,7 @@ class Holdings:
         """GPUs that are free on each node, or will be when its stopping runs end."""
         self.holes = sorted((mgpu, node) for node, mgpu in self.vacant.items() if mgpu > 0)
         """The nodes with vacant GPUs, fullest first."""
+        self.vacant_mgpu = sum([mgpu for mgpu, _ in self.holes])
         self.unprotected = self.vacant.copy()
         """GPUs on each node that no protected run holds."""
 
@@ -112,6 +113,17 @@ class Holdings:
         groups = self.spare, self.lapsed, self.funded
         return [run for group in groups for runs in group.values() for run in runs.values()]
 
+    def runs_of(self, account: int) -> list[Run]:
+        return [run for name in _BY_ACCOUNT for run in getattr(self, name).get(account, {}).values()]
+
+    def occupied(self, *, funded: bool) -> Counter[int]:
+        """The GPUs of each account's runs that asked for funding, or of the rest; stopping ones too."""
+        mgpu = Counter(self.held if funded else self.spare_held)
+        for account, runs in self.stopping.items():
+            jobs = (run.job.needs for run in runs.values())
+            mgpu[account] += sum([needs.mgpu for needs in jobs if (needs.min_runtime_s > 0) == funded])
+        return mgpu
+
     def _group(self, run: Run) -> ByAccount:
         if run.stopping:
             return self.stopping
@@ -146,6 +158,7 @@ class Holdings:
     def _vacate(self, node: int, mgpu: int) -> None:
         before = self.vacant[node]
         after = self.vacant[node] = before + mgpu
+        self.vacant_mgpu += max(after, 0) - max(before, 0)
         if before > 0:
             _keep_sorted(self.holes, (before, node), -1)
         if after > 0:

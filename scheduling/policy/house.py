@@ -7,6 +7,7 @@ from budgets.units import GPU, format_duration
 from scheduling.policy.extras import is_extra
 from scheduling.policy.holdings import Holdings
 from scheduling.policy.layout import Layout
+from scheduling.policy.losses import unsaved_s
 from scheduling.policy.model import Job, Needs, Run
 from scheduling.policy.queue import runtime_tier
 from scheduling.policy.room import Room
@@ -52,14 +53,17 @@ class House:
             held[job.person] += job.needs.mgpu
         return held
 
+    def is_over_limit(self, job: Job) -> bool:
+        most = self.rules.person_gpus * GPU
+        return most > 0 and self.held_by_person()[job.person] + job.needs.mgpu > most
+
     def gets_protection(self, needs: Needs) -> bool:
         """False for a job that a strict lane funds without protection, because it needs the lane's GPUs."""
         rules = self.rules
-        if not (rules.strict_lane and needs.resumable) or needs.min_runtime_s <= rules.quick_limit_s:
+        if not (rules.strict_lane and rules.quick_lane and needs.resumable):
             return True
-        return (
-            not rules.quick_lane or needs.mgpu <= self.holdings.layout.healthy_mgpu - rules.quick_lane * GPU
-        )
+        most_mgpu = self.holdings.layout.healthy_mgpu - rules.quick_lane * GPU
+        return needs.min_runtime_s <= rules.quick_limit_s or needs.mgpu <= most_mgpu
 
     def _is_owed_its_minimum(self, run: Run) -> bool:
         """It is first charged by the pass after its start."""
@@ -78,6 +82,13 @@ class House:
         rules = self.rules
         if self.batch_first and job.interactive and run.job.needs.min_runtime_s and not run.job.interactive:
             return f"outside interactive_hours ({rules.interactive_hours}) a session preempts no batch job"
+        if (
+            self.sessions_first
+            and run.job.interactive
+            and run.job.needs.min_runtime_s
+            and self.uses_lane(job)
+        ):
+            return f"in interactive_hours ({rules.interactive_hours}) no quick job preempts a session"
         if rules.strict_lane and self._is_owed_its_minimum(run) and not self.uses_lane(job):
             return "only quick jobs preempt a funded run in its minimum runtime (strict_lane)"
         if not self.is_cautious:
@@ -93,10 +104,3 @@ class House:
             if unsaved_s(run, self.now) > within_s:
                 return f"a run must have saved in the last {format_duration(within_s)} (preempt_saved_within)"
         return None
-
-
-def unsaved_s(run: Run, now: int) -> int:
-    """The progress that preempting a run would lose. An unwatched resumable job saves when it is warned."""
-    if not run.job.needs.resumable:
-        return now - run.started
-    return 0 if run.saved is None else max(now - max(run.saved, run.started), 0)

@@ -3,7 +3,6 @@
 from scheduling.policy import reasons
 from scheduling.policy.draft import Draft
 from scheduling.policy.model import Loan
-from scheduling.policy.order import SpareStandings, by_tree
 from scheduling.policy.snapshot import Lent, Recall
 
 
@@ -26,27 +25,27 @@ def _closed_by(draft: Draft, loan: Loan) -> str | None:
 
 def lend(draft: Draft) -> list[Lent]:
     """Only jobs that asked for no funding are guests, because a guest gives up its place in the queue."""
+    taken, before = {each.device for each in draft.lent}, len(draft.lent)
     loans = [
         loan
         for loan in sorted(draft.snapshot.loans, key=lambda loan: (loan.free_mgpu, loan.device))
-        if loan.guest is None and loan.node not in draft.layout.troubled and not _closed_by(draft, loan)
+        if loan.guest is None and loan.device not in taken
+        if loan.node not in draft.layout.troubled and not _closed_by(draft, loan)
     ]
-    lent: list[Lent] = []
-    if not loans:
-        return lent
-    standing = SpareStandings(draft)
+    accounts = (
+        sorted(draft.queue.unfunded, key=lambda each: (-draft.overall_lag.of(each), each)) if loans else []
+    )
+    while accounts := [account for account in accounts if _lend_to(draft, account, loans)]:
+        continue
+    return draft.lent[before:]
 
-    def serve(account: int) -> bool:
-        kinds = [each for each in draft.queue.by_needs[account].items() if not each[0].min_runtime_s]
-        for loan in loans:
-            fitting = (lines for n, lines in kinds if n.mgpu <= loan.free_mgpu and loan.node not in n.barred)
-            if job := draft.first(account, fitting):
-                lent.append(Lent(job.id, loan.device, reasons.lent(draft, loan)))
-                loans.remove(loan)
-                draft.served.add(job.id)
-                standing.add_turn(account, job.needs.mgpu)
-                return True
-        return False
 
-    by_tree(draft.tree, draft.queue.by_needs, standing, serve)
-    return lent
+def _lend_to(draft: Draft, account: int, loans: list[Loan]) -> bool:
+    kinds = draft.members.kinds(account, funded=False).items()
+    for loan in loans:
+        fitting = (lines for n, lines in kinds if n.mgpu <= loan.free_mgpu and loan.node not in n.barred)
+        if job := draft.members.first(account, fitting):
+            draft.lend(Lent(job.id, loan.device, reasons.lent(draft, loan)))
+            loans.remove(loan)
+            return True
+    return False

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from budgets.rules import Rules
+
 
 @dataclass(frozen=True, slots=True)
 class Node:
@@ -20,6 +22,8 @@ class Node:
     """Its usable MIG instances, each as a negative `Slot.card` and a size. They are part of `mgpu`."""
     vacated: int | None = None
     """When a run last ended on it."""
+    closed_cards: frozenset[int] = frozenset()
+    """Shared cards, by `Slot.card`, that are blocked or gone while a fraction still holds them."""
 
     @property
     def whole_mgpu(self) -> int:
@@ -61,6 +65,8 @@ class Job:
     """The time between its checkpoints. 0 if it saves when it is warned, or nothing is known."""
     restart_s: int | None = None
     """How long it takes to make progress again after a preemption. None takes the pool's `restart_cost`."""
+    priority_confirmed: bool = False
+    """A manager of its account chose its priority."""
 
 
 class Slot(NamedTuple):
@@ -94,6 +100,8 @@ class Run(NamedTuple):
     leaving_mgpu: int = 0
     """What it holds beyond those two, and is restarting to give back."""
     leaving_for: int | None = None
+    preempted: tuple[int, ...] = ()
+    """When its job's earlier runs were preempted."""
 
 
 class Loan(NamedTuple):
@@ -123,3 +131,13 @@ class Promise(NamedTuple):
     """The start will be protected, and is pledged already."""
     clearing: bool = False
     """All that is in its way has been told to stop."""
+
+    def last_warning(self, rules: Rules) -> int:
+        """Until then it may wait for the runs in its way to save."""
+        return max(self.start_by - rules.grace_s - rules.launch_s, self.due)
+
+    def next_step(self, rules: Rules, now: int) -> int:
+        """When a pass must next look at it."""
+        if self.clearing:
+            return self.start_by + 1
+        return self.due if self.due > now else self.last_warning(rules)

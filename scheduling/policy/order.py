@@ -1,75 +1,106 @@
-"""Whose turn it is: from the top of the tree, down the children that are furthest behind."""
+"""The one order of the queue. A pass tries jobs in it, and people are shown it.
 
-from collections.abc import Callable, Iterable
-from heapq import heappop, heappush, heapreplace
+Whoever serves a job marks it so in the draft, before asking for the next.
+"""
 
-from budgets.tree import Tree
+from collections.abc import Callable, Iterable, Iterator
+from enum import Enum, auto
+from functools import partial
+from heapq import heapify, heappop, heapreplace
+
 from scheduling.policy.draft import Draft
+from scheduling.policy.lane import QuickLane
+from scheduling.policy.model import Job, Needs
+from scheduling.policy.reserved import Booking
 
 
-def by_tree(
-    tree: Tree, accounts: Iterable[int], rank: Callable[[int], float], serve: Callable[[int], bool]
-) -> None:
-    """Serve the account that ranks lowest, again and again, until `serve` has said no to each one."""
-    waiting: dict[int | None, list[tuple[float, int]]] = {None: []}
-    for account in accounts:
-        parent = None
-        for place in tree.levels(account):
-            if place not in waiting:
-                waiting[place] = []
-                heappush(waiting[parent], (rank(place), place))
-            parent = place
+class Turn(Enum):
+    """In what right a job is tried."""
 
-    while waiting[None]:
-        path: list[int | None] = [None]
-        while waiting[path[-1]]:
-            place = waiting[path[-1]][0][1]
-            path.append(place)
-        more = serve(abs(place))
-        for parent in reversed(path[:-1]):
-            siblings = waiting[parent]
-            if more:
-                heapreplace(siblings, (rank(siblings[0][1]), siblings[0][1]))
-            else:
-                heappop(siblings)
-                more = bool(siblings)
+    PROMISED = auto()
+    RESERVED = auto()
+    QUICK = auto()
+    FIRST = auto()
+    LATER = auto()
+    """It is not the first in its account, and preempts only what asked to be unprotected."""
+    BACKFILL = auto()
+    """It takes what is kept for a promise or the quick lane, because the GPUs would otherwise idle."""
 
 
-def by_standing(draft: Draft, accounts: Iterable[int], serve: Callable[[int], bool]) -> None:
-    """The order of funded jobs: accounts that are short of their share, then all of them."""
-    books = draft.books
-    left = set(accounts)
-
-    def serve_while_short(account: int) -> bool:
-        if not serve(account):
-            left.remove(account)
-        return account in left and books.is_short(account)
-
-    by_tree(draft.tree, list(filter(books.is_short, left)), books.standing, serve_while_short)
-    by_tree(draft.tree, left, books.standing, serve)
+Turns = Iterator[tuple[Job, Turn]]
+Sieve = Callable[[int, Turn, bool], list[Needs]]
+"""The kinds of an account's funded jobs, or of the rest, that are worth a try in that turn."""
 
 
-class SpareStandings:
-    """Standings that count all time held, charged or not, and one more turn on what is held now."""
-
-    def __init__(self, draft: Draft) -> None:
-        self.draft = draft
-        self.held = dict(draft.snapshot.balances.held)
-        for account, mgpu in draft.holdings.spare_held.items():
-            if mgpu:
-                self.add_turn(account, mgpu)
-
-    def add_turn(self, account: int, mgpu: int) -> None:
-        """Count GPUs that the books leave out, because their job did not ask for funding."""
-        for place in self.draft.tree.levels(account):
-            self.held[place] += mgpu * self.draft.rules.turn_s
-
-    def __call__(self, place: int, more_mgpu: int = 0) -> float:
-        books = self.draft.books
-        turn = (books.held[place] + more_mgpu) * books.rules.turn_s
-        # Accounts without a budget come last, and still take turns among themselves.
-        return (
-            (self.held[place] + turn) / books.budget[place]
-            if books.budget[place]
-            else 1e6 + self.held[place] + turn
+def urgent_turns(draft: Draft) -> Turns:
+    for booking in draft.reserved.open:
+        accounts = [each for each in draft.queue.funded if booking.account in draft.tree.lineage[each]]
+        yield from by_lag(accounts, draft.lag.of, partial(_reserved, draft, booking))
+    lane = QuickLane(draft)
+    if accounts := lane.accounts():
+        yield from by_lag(
+            accounts, draft.lag.of, lambda each: ((job, Turn.QUICK) for job in lane.jobs_of(each))
         )
+
+
+def funded_turns(draft: Draft, sieve: Sieve) -> Turns:
+    yield from _queue(draft, sieve, funded=True)
+    accounts = [each for each in draft.queue.funded if sieve(each, Turn.BACKFILL, True)]
+    yield from by_lag(accounts, draft.lag.of, lambda each: _sifted(draft, each, sieve, Turn.BACKFILL, True))
+
+
+def unfunded_turns(draft: Draft, sieve: Sieve) -> Turns:
+    return _queue(draft, sieve, funded=False)
+
+
+def by_lag(
+    accounts: Iterable[int], lag_of: Callable[[int], float], turns_of: Callable[[int], Turns]
+) -> Turns:
+    """Always the account that is furthest behind, until each has run out of jobs."""
+    waiting = [(-lag_of(account), account, turns_of(account)) for account in accounts]
+    heapify(waiting)
+    while waiting:
+        _, account, turns = waiting[0]
+        if turn := next(turns, None):
+            yield turn
+            heapreplace(waiting, (-lag_of(account), account, turns))
+        else:
+            heappop(waiting)
+
+
+def _queue(draft: Draft, sieve: Sieve, *, funded: bool) -> Turns:
+    first_job = partial(draft.members.first_job, funded=funded)
+    blocked: set[int] = set()
+
+    def urgency_s(account: int) -> float:
+        job = first_job(account)
+        if job is None or job.id in blocked:
+            return (draft.lag if funded else draft.overall_lag).of(account)
+        return draft.urgency_s(job)
+
+    def turns_of(account: int) -> Turns:
+        while (job := first_job(account)) and job.id not in blocked:
+            blocked.add(job.id)
+            yield job, Turn.FIRST
+        yield from _sifted(draft, account, sieve, Turn.LATER, funded)
+
+    return by_lag(draft.queue.funded if funded else draft.queue.unfunded, urgency_s, turns_of)
+
+
+def _reserved(draft: Draft, booking: Booking, account: int) -> Turns:
+    def covered(account: int, turn: Turn, funded: bool) -> list[Needs]:
+        left = booking.terms.mgpu - draft.books.held[booking.account]
+        return [needs for needs in draft.members.kinds(account, funded=True) if needs.mgpu <= left]
+
+    return _sifted(draft, account, covered, Turn.RESERVED, True)
+
+
+def _sifted(draft: Draft, account: int, sieve: Sieve, turn: Turn, funded: bool) -> Turns:
+    """In the account's order. Where one job is refused, so would be all that need the same."""
+    kinds, refused = draft.queue.by_needs[account], set[Needs]()
+    while hopeful := [kinds[needs] for needs in sieve(account, turn, funded) if needs not in refused]:
+        if (job := draft.members.first(account, hopeful)) is None:
+            return
+        yield job, turn
+        if job.id not in draft.served:
+            refused.add(job.needs)

@@ -1,78 +1,76 @@
-"""Finding room: on free GPUs, packed tightly, or else by preempting the runs that lose least."""
+"""Finding room: on free GPUs, packed tightly, or else in place of the runs that cost least."""
 
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
+from math import inf
 
 from budgets.units import GPU
 from scheduling.policy.draft import Draft, Placement
-from scheduling.policy.extras import is_extra
-from scheduling.policy.house import unsaved_s
 from scheduling.policy.layout import Part
 from scheduling.policy.model import Needs, Run, Slot
 
-NODES_COMPARED = 4
-"""A search stops at this many nodes that would do, so its cost does not grow with the pool."""
-
 Yields = Callable[[Run], bool]
+Cost = Callable[[Run], float]
 Deadlines = dict[int, tuple[int, int] | None]
 """`Room.deadline` for each node, for searches that share it."""
 _NOTHING = Placement(())
 
 
-def loss(draft: Draft, run: Run) -> int:
-    """The work that preempting a run throws away, in milli-GPU-seconds."""
-    rules = draft.rules
-    restart_s = rules.restart_cost_s if run.job.needs.resumable else 0
-    return run.job.needs.mgpu * (rules.grace_s + restart_s + unsaved_s(run, draft.now))
-
-
-def victim_order(draft: Draft, run: Run) -> tuple[int, int, float, int, int]:
-    """By `harm`; then the least unsaved work, the highest standing, the smallest and the youngest."""
-    job = run.job
-    unsaved = job.needs.mgpu * unsaved_s(run, draft.now)
-    return harm(run), unsaved, -draft.books.own_standing(job.account), job.needs.mgpu, -job.id
-
-
-def harm(run: Run) -> int:
-    """Shrinking an elastic run comes first, then preempting an unprotected run, then a funded one."""
-    return run.charged + (not is_extra(run))
-
-
 def victims_on(draft: Draft, slot: Slot, yields: Yields) -> list[Run] | None:
-    """The cheapest runs whose leaving makes room for the slot, none of them needless; None if none do."""
-    room, holdings = draft.room, draft.holdings
-    missing = slot.mgpu - room.unclaimed(slot.node)
-    if missing <= 0 and room.fits_once_cleared(slot):
+    """The cheapest runs outside protection whose leaving makes room for the slot; None if none do."""
+    return _victims(draft, slot, lambda run: draft.holdings.is_exposed(run) and yields(run), draft.cost)
+
+
+def _victims(draft: Draft, slot: Slot, yields: Yields, cost: Cost) -> list[Run] | None:
+    """None of them is needless."""
+    room = draft.room
+    spare = room.unclaimed(slot.node) - slot.mgpu
+    if spare >= 0 and room.fits_once_cleared(slot):
         return []
-    candidates = []
-    for run, held in holdings.on_node[slot.node]:
-        if holdings.is_exposed(run) and yields(run):
-            candidates.append(run)
-            missing -= held.mgpu
-    leaving = {run.job.id for run in candidates}
-    if missing > 0 or not room.fits_once_cleared(slot, leaving):
+    candidates = [
+        (cost(run), -run.job.id, held.mgpu, run)
+        for run, held in draft.holdings.on_node[slot.node]
+        if not run.stopping and yields(run)
+    ]
+    spare += sum([mgpu for _, _, mgpu, _ in candidates])
+    leaving = {run.job.id: run for *_, run in candidates}
+    if spare < 0 or not room.fits_once_cleared(slot, leaving):
         return None
-    if len(candidates) > 1:
-        for run in sorted(candidates, key=lambda run: victim_order(draft, run), reverse=True):
-            if room.fits_once_cleared(slot, leaving - {run.job.id}):
-                leaving.remove(run.job.id)
-    return [run for run in candidates if run.job.id in leaving]
+    for _, _, mgpu, run in sorted(candidates, reverse=True):
+        if mgpu <= spare and room.fits_once_cleared(slot, leaving.keys() - {run.job.id}):
+            spare -= mgpu
+            del leaving[run.job.id]
+    return list(leaving.values())
+
+
+def needed(draft: Draft, slots: Collection[Slot], victims: dict[int, Run], cost: Cost) -> tuple[Run, ...]:
+    """The victims that remain needed, since a run that leaves one node may leave room enough on another."""
+    on = {slot.node: slot for slot in slots}
+    left = set(victims)
+    for job in sorted(victims, key=lambda job: (-cost(victims[job]), job)) if len(on) > 1 else ():
+        shared = (on[each.node] for each in victims[job].slots if each.node in on)
+        if all(draft.room.fits_once_cleared(slot, left - {job}) for slot in shared):
+            left.remove(job)
+    return tuple([victims[job] for job in sorted(left)])
 
 
 class Search:
     """Room for jobs on vacant GPUs and in place of certain runs.
 
-    It is built once and asked many times while the draft changes. What it remembers only narrows the
-    search: every node that it offers is checked again, and so is every victim, with `yields`.
+    It may be asked many times while jobs are placed. What it remembers only narrows the search: every node
+    that it offers is checked again.
     """
 
-    def __init__(self, draft: Draft, runs: Collection[Run] = (), deadlines: Deadlines | None = None) -> None:
-        self.draft = draft
-        self.runs = runs
+    def __init__(
+        self,
+        draft: Draft,
+        runs: Collection[Run] = (),
+        deadlines: Deadlines | None = None,
+        cost: Cost | None = None,
+    ) -> None:
+        self.draft, self.runs, self.cost = draft, runs, cost or draft.cost
         self._deadlines = deadlines = {} if deadlines is None else deadlines
-        self._nodes: dict[tuple[int, int], deque[int]] = {}
         self._sizes: dict[int, list[int]] = {}
         self._could_fit: dict[tuple[Needs, int], bool] = {}
         holdings, awaited = draft.holdings, draft.room.awaited
@@ -88,10 +86,6 @@ class Search:
         self.most_mgpu = sum(self._most.values())
         for node in self._most.keys() - deadlines.keys():
             deadlines[node] = draft.room.deadline(node)
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._most
 
     def _offers(self, until: int) -> dict[int, int]:
         """The most GPUs that each node could give until then."""
@@ -120,14 +114,20 @@ class Search:
             answer = self._could_fit[needs, until] = self.could_hold(self.draft.layout.parts(needs), until)
         return answer
 
-    def find(self, needs: Needs, until: int, yields: Yields) -> Placement | None:
-        """A place where the job can be left alone until then."""
+    def find(self, needs: Needs, until: int, yields: Yields, most: float = inf) -> Placement | None:
+        """A place where the job can be left alone until then. It gives up if all must cost over `most`."""
         if not self.could_fit(needs, until):
             return None
-        return self.complete(needs, self.draft.layout.parts(needs), until, yields)
+        return self.complete(needs, self.draft.layout.parts(needs), until, yields, most=most)
 
     def complete(
-        self, needs: Needs, parts: Iterable[Part], until: int, yields: Yields, begun: Placement = _NOTHING
+        self,
+        needs: Needs,
+        parts: Iterable[Part],
+        until: int,
+        yields: Yields,
+        begun: Placement = _NOTHING,
+        most: float = inf,
     ) -> Placement | None:
         """Add the parts to a placement that has been begun."""
         slots = {slot.node: slot for slot in begun.slots}
@@ -136,13 +136,19 @@ class Search:
             chosen = self._vacant(needs, part, until, slots)
             slots |= {slot.node: slot for slot in chosen}
             if missing := part.nodes - len(chosen):
-                cleared = self._cleared(needs, Part(part.mgpu, missing), until, slots, yields)
+                rest = Part(part.mgpu, missing)
+                bounds = self._bounds(rest, until, slots, victims)
+                if len(bounds) < missing or sum([bound for bound, _ in bounds[:missing]]) > most:
+                    return None
+                cleared = self._cleared(needs, rest, until, bounds, yields, victims)
                 if len(cleared) < missing:
                     return None
                 for slot, runs in cleared:
                     slots[slot.node] = slot
                     victims |= {run.job.id: run for run in runs}
-        return Placement(tuple(sorted(slots.values())), tuple(victims.values()))
+        return Placement(
+            tuple(sorted(slots.values())), needed(self.draft, slots.values(), victims, self.cost)
+        )
 
     def _slots(self, needs: Needs, mgpu: int, until: int, nodes: Iterable[int]) -> Iterator[Slot]:
         for node in nodes:
@@ -186,45 +192,70 @@ class Search:
             chosen += racks.pop(rack)[:missing]
         return chosen
 
+    def _bounds(
+        self, part: Part, until: int, taken: Collection[int], paid: Collection[int]
+    ) -> list[tuple[float, int]]:
+        """The nodes that might be cleared, each with the least that it could cost; cheapest first."""
+        offers, unclaimed = self._offers(until), self.draft.room.unclaimed
+        per_mgpu: dict[int, float] = {}
+        for run in self.runs:
+            cost = 0 if run.job.id in paid else self.cost(run) / min(len(run.slots), part.nodes)
+            for node, mgpu, *_ in run.slots:
+                if offers.get(node, 0) >= part.mgpu and node not in taken:
+                    per_mgpu[node] = min(cost / min(mgpu or 1, part.mgpu), per_mgpu.get(node, inf))
+        return sorted([(each * max(part.mgpu - unclaimed(node), 0), node) for node, each in per_mgpu.items()])
+
     def _cleared(
-        self, needs: Needs, part: Part, until: int, taken: Collection[int], yields: Yields
+        self,
+        needs: Needs,
+        part: Part,
+        until: int,
+        bounds: list[tuple[float, int]],
+        yields: Yields,
+        paid: Collection[int],
     ) -> list[tuple[Slot, list[Run]]]:
-        draft, nodes = self.draft, self._nodes_with(part.mgpu, until)
-        while nodes and draft.room.clearable(nodes[0]) < part.mgpu:
-            nodes.popleft()
-        options: list[tuple[Slot, list[Run]]] = []
-        clearable = (node for node in nodes if node not in taken and draft.room.clearable(node) >= part.mgpu)
-        for slot in self._slots(needs, part.mgpu, until, clearable):
-            if victims := victims_on(draft, slot, yields):
-                options.append((slot, victims))
-                if len(options) == 2 * part.nodes + NODES_COMPARED - 2:
-                    break
+        """Nodes that the same runs clear are had for one price, so the choice is among such groups."""
 
-        def cost(option: tuple[Slot, list[Run]]) -> tuple[int, float, int]:
-            """A run on many nodes is lost only once, so the nodes that the job can use share its loss."""
-            runs = option[1]
-            lost = sum(loss(draft, run) / min(len(run.slots), part.nodes) for run in runs)
-            return max(map(harm, runs)), lost, -max(len(run.slots) for run in runs)
+        def cost(run: Run) -> float:
+            return 0 if run.job.id in paid else self.cost(run)
 
-        return sorted(options, key=cost)[: part.nodes]
+        def may_go(run: Run) -> bool:
+            return run.job.id in ids and yields(run)
 
-    def _nodes_with(self, mgpu: int, until: int) -> deque[int]:
-        """The nodes where that many GPUs might be had, in the order that their cheapest victims give."""
-        if (mgpu, until) not in self._nodes:
-            unclaimed = self.draft.room.unclaimed
-            lacking = {
-                node: mgpu - unclaimed(node) for node, most in self._offers(until).items() if most >= mgpu
-            }
-            runs = {run.job.id: run for run in self.runs for slot in run.slots if slot.node in lacking}
-            nodes = self._nodes[mgpu, until] = deque()
-            for run in sorted(runs.values(), key=lambda run: victim_order(self.draft, run)):
-                for slot in run.slots:
-                    if slot.node in lacking:
-                        lacking[slot.node] -= slot.mgpu
-                        if lacking[slot.node] <= 0:
-                            nodes.append(slot.node)
-                            del lacking[slot.node]
-        return self._nodes[mgpu, until]
+        ids = {run.job.id for run in self.runs}
+        groups: dict[tuple[int, ...], _Group] = {}
+        least = inf
+        for bound, node in bounds:
+            if part.nodes == 1 and bound >= least:
+                break
+            for slot in self._slots(needs, part.mgpu, until, [node]):
+                if runs := _victims(self.draft, slot, may_go, cost):
+                    group = groups.setdefault(tuple(sorted([run.job.id for run in runs])), _Group(runs))
+                    group.slots.append(slot)
+                    least = min(least, sum(map(cost, runs)))
+        chosen = _cheapest(list(groups.values()), part.nodes, cost)
+        return [(slot, group.runs) for group in chosen for slot in group.slots][: part.nodes]
+
+
+class _Group:
+    def __init__(self, runs: list[Run]) -> None:
+        self.runs = runs
+        self.slots: list[Slot] = []
+
+
+def _cheapest(groups: list[_Group], nodes: int, cost: Cost) -> list[_Group]:
+    """Take the group that costs least for each node still missing; then give back any that is not needed."""
+    costs = {group: sum(map(cost, group.runs)) for group in groups}
+    chosen: dict[_Group, float] = {}
+    while costs and nodes > 0:
+        group = min(costs, key=lambda each: costs[each] / min(len(each.slots), nodes))
+        chosen[group] = costs.pop(group)
+        nodes -= len(group.slots)
+    for group in sorted(chosen, key=chosen.__getitem__, reverse=True):
+        if nodes + len(group.slots) <= 0:
+            nodes += len(group.slots)
+            del chosen[group]
+    return list(chosen)
 
 
 def _rack_fit(has: int, missing: int) -> tuple[bool, int]:

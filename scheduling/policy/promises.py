@@ -1,20 +1,98 @@
-"""Keeping promises: a promised job starts as soon as nothing on its nodes is protected."""
+"""Promises: the last resort of a job that the one rule has not served. Nodes are set aside for it."""
 
+from budgets.units import HOUR, MINUTE
+from scheduling.policy import offers as rule
 from scheduling.policy import reasons
 from scheduling.policy.draft import Draft, Placement
+from scheduling.policy.extras import is_extra
+from scheduling.policy.holdings import safe_until
 from scheduling.policy.lane import lane_allows
-from scheduling.policy.layout import fits, parts_of
+from scheduling.policy.layout import fits
+from scheduling.policy.losses import cost, loss, next_save
 from scheduling.policy.model import Job, Promise, Run, Slot
-from scheduling.policy.placement import Search, victims_on
+from scheduling.policy.offers import Offers
+from scheduling.policy.placement import Search, needed, victims_on
+
+PROMISED_AFTER_S = 10 * HOUR
+"""The urgency, less credit, at which a first job is promised a start."""
+LONGEST_WAIT_FOR_SAVES_S = 55 * MINUTE
+WAIT_WEIGHT = 0.1
+"""What a second of a promised job's wait is worth, beside a second of lost work on as many GPUs."""
+
+
+def promise_for(draft: Draft, job: Job) -> Promise | None:
+    """For a first job that can pay and cannot start.
+
+    It gets one when it is urgent enough, when its account asks for no more than its share and protection is
+    in its way, or when only later jobs of its own account are.
+    """
+    holdings, lag = draft.holdings, draft.lag
+    is_urgent = draft.urgency_s(job) - lag.credit_s(job.account) > PROMISED_AFTER_S
+    if is_urgent or (lag.is_entitled(job.account) and _is_shut_out(draft, job)):
+        own = [run for run in holdings.runs_of(job.account) if run.job.needs.min_runtime_s]
+        earlier = {run.job.id for run in own} - rule.at_home(draft, job, own).keys()
+        return _promise(draft, job, [run for each, run in holdings.runs.items() if each not in earlier], {})
+    if not holdings.holes or job.account not in holdings.protected:
+        return None
+    own = [
+        run
+        for run in holdings.runs_of(job.account)
+        if run.job.needs.resumable and rule.has_overtaken(run.job, job)
+    ]
+    if sum([run.job.needs.mgpu for run in own]) + holdings.vacant_mgpu < job.needs.mgpu:
+        return None
+    offers = rule.at_home(draft, job, own)
+    own = [run for run in own if run.job.id in offers]
+    return None if all(map(holdings.is_exposed, own)) else _promise(draft, job, own, offers)
+
+
+def _is_shut_out(draft: Draft, job: Job) -> bool:
+    search = Search(draft, draft.holdings.exposed())
+    return not search.could_fit(job.needs, draft.stay_until(job.needs, funded=True))
+
+
+def _opens(draft: Draft, run: Run) -> int:
+    sheltered_until = run.started + run.job.needs.min_runtime_s if draft.is_sheltered(run) else 0
+    return max(safe_until(run), sheltered_until, draft.now)
+
+
+def _promise(draft: Draft, job: Job, runs: list[Run], offers: Offers) -> Promise | None:
+    """On the nodes that cost least and open soonest; at any price, unless there are `offers`."""
+    now, rules, needs = draft.now, draft.rules, job.needs
+    latest = now + rules.min_runtime_cap_s
+    costs = {
+        run.job.id: cost(run._replace(saved=None), rules, opens)
+        + WAIT_WEIGHT * run.job.needs.mgpu * (opens - now)
+        for run in runs
+        if not run.stopping and (opens := _opens(draft, run)) <= latest and draft.may_preempt(job, run)
+    }
+    runs = [run for run in runs if run.job.id in costs]
+    search = Search(draft, runs, cost=lambda run: costs[run.job.id])
+    waiting = (
+        node for node, on in draft.room.promised_on.items() if not all(each.clearing for each, _ in on)
+    )
+    barred = needs.barred.union(waiting, [node.id for node in draft.layout.draining])
+    funded, parts = draft.house.gets_protection(needs), draft.layout.parts(needs)
+    while placement := search.complete(needs._replace(barred=barred), parts, now, lambda run: True):
+        opens = max([now, *(_opens(draft, run) for run in placement.victims)])
+        due = lane_allows(draft, needs, opens)
+        intervals = [run.job.saves_every_s + MINUTE for run in placement.victims if next_save(run, now)]
+        start_by = draft.start_by(due + min(max(intervals, default=0), LONGEST_WAIT_FOR_SAVES_S))
+        clashes = draft.reserved.narrowed(job, due, start_by + needs.min_runtime_s).barred if funded else ()
+        if not any(slot.node in clashes for slot in placement.slots):
+            owed, offered = rule.bill(draft, job, placement.victims, offers) if offers else (0, 0)
+            is_made = due <= latest and owed <= offered
+            return Promise(job, placement.slots, now, due, start_by, funded) if is_made else None
+        barred = barred.union(clashes)
+    return None
 
 
 def keep_promises(draft: Draft) -> None:
-    """Start each promised job that can start, and clear the way for each whose way can be cleared."""
+    """Start each promised job that can start, and clear the way for each whose moment has come."""
     if not draft.room.promises:
         return
-    leaving = [run for runs in draft.holdings.stopping.values() for run in runs.values()]
+    leaving = [run for runs in draft.holdings.stopping.values() for run in runs.values() if not is_extra(run)]
     awaiting = {run.stopping_for for run in leaving} | {run.job.id for run in leaving}
-    spare = Search(draft, [run for runs in draft.holdings.spare.values() for run in runs.values()])
     for job in sorted(draft.room.promises, key=lambda job: (draft.room.promises[job].start_by, job)):
         promise = draft.room.promises.get(job)
         if promise is None:
@@ -22,7 +100,7 @@ def keep_promises(draft: Draft) -> None:
         if cause := _broken_by(draft, promise):
             draft.miss(job, reasons.missed(cause))
         elif not promise.clearing:
-            _clear_way(draft, promise, spare)
+            _clear_way(draft, promise)
         elif not (job not in awaiting and _start(draft, promise)) and draft.now > promise.start_by:
             draft.miss(job, reasons.missed("the runs in its way did not stop in time"))
             renewed = promise._replace(made=draft.now, due=draft.now, start_by=draft.start_by(draft.now))
@@ -37,6 +115,8 @@ def _broken_by(draft: Draft, promise: Promise) -> str | None:
             return "one of its nodes can no longer run it"
         if slot.card < 0 and (slot.card, slot.mgpu) not in node.instances:
             return f"its MIG instance on node {node.name} went down"
+        if slot.card in node.closed_cards:
+            return f"its card on node {node.name} went down"
         if slot.node not in troubled:
             continue
         closes = draft.room.closes(node)
@@ -45,15 +125,19 @@ def _broken_by(draft: Draft, promise: Promise) -> str | None:
             and closes < promise.start_by + promise.funded * promise.job.needs.min_runtime_s
         ):
             return f"node {node.name} is being drained"
-        if node.down_mgpu and not fits(node, _in_the_way(draft, promise, node.id)):
+        if node.down_mgpu and not fits(node, _in_the_way(draft, promise, slot)):
             return f"GPUs on node {node.name} went down"
     if not promise.clearing and draft.now > promise.start_by:
         return "its nodes could not be cleared in time"
     return None
 
 
-def _in_the_way(draft: Draft, promise: Promise, node: int) -> list[Slot]:
-    return draft.room.staying(node) if promise.clearing else draft.room.immovable(node, promise.due)
+def _in_the_way(draft: Draft, promise: Promise, slot: Slot) -> list[Slot]:
+    """What will be on the slot's node when the job starts, the job included."""
+    if promise.clearing:
+        return draft.room.staying(slot.node)
+    on_node = draft.holdings.on_node[slot.node]
+    return [slot, *(each for run, each in on_node if not run.stopping and safe_until(run) > promise.due)]
 
 
 def _start(draft: Draft, promise: Promise) -> bool:
@@ -73,50 +157,58 @@ def _start(draft: Draft, promise: Promise) -> bool:
     return True
 
 
-def _clear_way(draft: Draft, promise: Promise, spare: Search) -> None:
-    """Preempt what is on the promised nodes as soon as none of it is protected.
-
-    Spare room elsewhere may stand in for nodes that are still protected, so that the job starts sooner.
-    """
+def _clear_way(draft: Draft, promise: Promise) -> None:
+    """Preempt what is on the promised nodes, once none of it is protected and no later moment is cheaper."""
     job, room = promise.job, draft.room
-    if spare.is_empty and any(room.clearable(slot.node) < slot.mgpu for slot in promise.slots):
-        return
-    until = draft.stay_until(job.needs, funded=True)
-    blocked = [slot for slot in promise.slots if room.clearable(slot.node) < slot.mgpu]
-    elsewhere = parts_of(sorted([slot.mgpu for slot in blocked], reverse=True))
-    if blocked and not spare.could_hold(elsewhere, until):
+    if any(room.clearable(slot.node) < slot.mgpu for slot in promise.slots):
         return
     draft.lift(job.id)
-    placement = _cleared(draft, [slot for slot in promise.slots if slot not in blocked])
-    if placement is not None and blocked:
-        placement = spare.complete(
-            job.needs, elsewhere, until, lambda run: not run.job.needs.min_runtime_s, placement
-        )
-    if placement is None or (draft.now < promise.due and not _may_start_early(draft, job, placement, until)):
+    placement = _cleared(draft, promise.slots)
+    if (
+        placement is None
+        or (draft.now < promise.due and not _may_start_early(draft, job, placement))
+        or _is_worth_waiting(draft, promise, placement.victims)
+    ):
         draft.restore(promise)
         return
-    for run, why in [(run, reasons.for_promise(draft, promise, run)) for run in placement.victims]:
-        draft.preempt(run, job.id, why)
+    for run in placement.victims:
+        draft.preempt(run, job.id, reasons.for_promise(draft, promise, run))
     if all(map(room.fits_now, placement.slots)):
         draft.start(job, placement.slots, funded=promise.funded, reason=reasons.promise_kept(draft, promise))
     else:
-        clearing = promise._replace(slots=placement.slots, due=draft.now, clearing=True)
+        clearing = promise._replace(due=draft.now, clearing=True)
         draft.promise(clearing, reasons.clearing(draft, job))
 
 
-def _cleared(draft: Draft, slots: list[Slot]) -> Placement | None:
+def _cleared(draft: Draft, slots: tuple[Slot, ...]) -> Placement | None:
     victims: dict[int, Run] = {}
     for slot in slots:
         runs = victims_on(draft, slot, lambda run: True)
         if runs is None:
             return None
         victims |= {run.job.id: run for run in runs}
-    return Placement(tuple(slots), tuple(victims.values()))
+    return Placement(slots, needed(draft, slots, victims, draft.cost))
 
 
-def _may_start_early(draft: Draft, job: Job, placement: Placement, until: int) -> bool:
+def _may_start_early(draft: Draft, job: Job, placement: Placement) -> bool:
+    until = draft.stay_until(job.needs, funded=True)
     in_time = all(draft.room.may_stay(slot, until) for slot in placement.slots)
     barred = draft.reserved.narrowed(job, draft.now, until).barred
-    allowed = all(draft.may_preempt(job, run) for run in placement.victims)
+    allowed = all(draft.may_preempt(job, run) and not draft.is_sheltered(run) for run in placement.victims)
     allowed = allowed and not any(slot.node in barred for slot in placement.slots)
     return in_time and allowed and lane_allows(draft, job.needs, draft.now) == draft.now
+
+
+def _is_worth_waiting(draft: Draft, promise: Promise, victims: tuple[Run, ...]) -> bool:
+    """Whether a save that comes in time would spare more than the wait for it leaves idle."""
+    now, rules, mgpu = draft.now, draft.rules, promise.job.needs.mgpu
+    saves = {run.job.id: moment for run in victims if (moment := next_save(run, now))}
+    idle_mgpu = max(mgpu - sum([run.job.needs.mgpu for run in victims]), 0) + WAIT_WEIGHT * mgpu
+
+    def total(moment: int) -> float:
+        saved = {job: at for job, at in saves.items() if at <= moment}
+        then = (run._replace(saved=saved.get(run.job.id, run.saved)) for run in victims)
+        return sum([loss(run, rules, moment) for run in then]) + idle_mgpu * (moment - now)
+
+    moments = {moment for moment in saves.values() if moment <= promise.last_warning(rules)}
+    return bool(moments) and min(map(total, moments)) < total(now)

@@ -1,6 +1,7 @@
 """The waiting jobs, in lines, so that a pass looks only at the front of each."""
 
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ class Sort(NamedTuple):
     priority: int
     tier: int
     interactive: bool
+    priority_confirmed: bool = False
 
 
 Lines = dict[Sort, list[Job]]
@@ -29,7 +31,7 @@ def runtime_tier(job: Job) -> int:
 
 
 def _sort(job: Job) -> Sort:
-    return _same_sort(job.person, job.priority, runtime_tier(job), job.interactive)
+    return _same_sort(job.person, job.priority, runtime_tier(job), job.interactive, job.priority_confirmed)
 
 
 _same_sort = lru_cache(maxsize=4096)(Sort)
@@ -46,20 +48,27 @@ class Queue:
         """By account: jobs with equal needs."""
         self.funded: dict[int, Lines] = {}
         """By account: the jobs that ask for funding."""
+        self.unfunded: dict[int, Lines] = {}
+        """By account: the rest."""
         self.timed: dict[int, dict[tuple[int, Needs], Lines]] = {}
-        """By account: those of them with a time limit, by that limit and their needs."""
+        """By account: funded jobs with a time limit, by that limit and their needs."""
+        self.funded_mgpu: Counter[int] = Counter()
+        self.unfunded_mgpu: Counter[int] = Counter()
         for job in self.jobs.values():
+            self._count(job, 1)
             sort = _sort(job)
             for lines in self._lines_of(job):
                 lines.setdefault(sort, []).append(job)
 
     def add(self, job: Job) -> None:
         self.jobs[job.id] = job
+        self._count(job, 1)
         for lines in self._lines_of(job):
             insort(lines.setdefault(_sort(job), []), job, key=seniority)
 
     def remove(self, job_id: int) -> Job:
         job = self.jobs.pop(job_id)
+        self._count(job, -1)
         sort = _sort(job)
         for lines in self._lines_of(job):
             line = lines[sort]
@@ -68,12 +77,16 @@ class Queue:
                 del lines[sort]
         _prune(self.by_needs, job.account, job.needs)
         _prune(self.funded, job.account)
+        _prune(self.unfunded, job.account)
         _prune(self.timed, job.account, (job.time_limit_s, job.needs))
         return job
 
     def asked_mgpu(self, account: int) -> int:
-        kinds = self.by_needs.get(account, {})
-        return sum([needs.mgpu * sum(map(len, lines.values())) for needs, lines in kinds.items()])
+        return self.funded_mgpu[account] + self.unfunded_mgpu[account]
+
+    def _count(self, job: Job, sign: int) -> None:
+        asked = self.funded_mgpu if job.needs.min_runtime_s else self.unfunded_mgpu
+        asked[job.account] += sign * job.needs.mgpu
 
     def _lines_of(self, job: Job) -> list[Lines]:
         lines = [self.by_needs.setdefault(job.account, {}).setdefault(job.needs, {})]
@@ -82,6 +95,8 @@ class Queue:
             if job.time_limit_s is not None:
                 kinds = self.timed.setdefault(job.account, {})
                 lines.append(kinds.setdefault((job.time_limit_s, job.needs), {}))
+        else:
+            lines.append(self.unfunded.setdefault(job.account, {}))
         return lines
 
 

@@ -1,15 +1,19 @@
 """The sentence that goes with each decision. Each is written before the decision changes the numbers."""
 
+from collections.abc import Sequence
 from math import inf
 
 from budgets.hours import Reservation
-from budgets.units import GPU, format_duration, format_gpu_time, format_gpus
+from budgets.units import GPU, HOUR, format_duration, format_gpu_time, format_gpus, format_hours, format_lag
 from scheduling.policy.books import price
-from scheduling.policy.claims import MOST_SHARES, Ground, outranks_run, reach
 from scheduling.policy.draft import Draft
 from scheduling.policy.extras import is_extra
+from scheduling.policy.lag import Lag
 from scheduling.policy.lane import lane_allows
+from scheduling.policy.losses import loss
 from scheduling.policy.model import Job, Loan, Node, Promise, Run, Slot
+from scheduling.policy.offers import Offers, bill
+from scheduling.policy.order import Turn
 
 
 def standing_of(draft: Draft, place: int) -> str:
@@ -17,10 +21,13 @@ def standing_of(draft: Draft, place: int) -> str:
     return f"{name} has no budget" if standing == inf else f"{name} stands at {standing:.2f}"
 
 
-def holding_of(draft: Draft, account: int) -> str:
-    leaf = draft.tree.leaf[account]
-    held, share = format_gpus(draft.books.held[leaf]), format_gpus(draft.books.share(leaf))
-    return f"{draft.tree.name(leaf)} has {held} held or promised, against a share of {share}"
+def lag_of(draft: Draft, account: int, lag: Lag | None = None) -> str:
+    lag, name = lag or draft.lag, draft.tree.name(draft.tree.leaf[account])
+    credit_s = lag.credit_s(account)
+    if credit_s < 0:
+        return f"{name} has no share"
+    credit = f", with {format_hours(credit_s)} of credit" if credit_s >= HOUR / 2 else ""
+    return f"{name} is {format_lag(lag.of(account) - credit_s)}{credit}"
 
 
 def shortfall(draft: Draft, job: Job) -> str | None:
@@ -58,10 +65,17 @@ def _job(draft: Draft, job: Job) -> str:
     return f"job {job.id} ({draft.tree.name(job.account)}, {format_gpus(job.needs.mgpu)})"
 
 
+def started(draft: Draft, job: Job, turn: Turn, *, pays: bool) -> str:
+    if not pays:
+        return unprotected_start(draft, job)
+    if turn is Turn.RESERVED:
+        return reserved_start(job, draft.reserved.open_for(job))
+    return quick_start(draft, job) if turn is Turn.QUICK else funded_start(draft, job)
+
+
 def funded_start(draft: Draft, job: Job) -> str:
-    levels = ", ".join([standing_of(draft, place) for place in draft.tree.levels(job.account)])
-    before = f"{levels}, and {holding_of(draft, job.account)}"
-    return f"{_terms(draft, job)}. It was next by the tree. Just before its start: {before}."
+    standing = standing_of(draft, draft.tree.leaf[job.account])
+    return f"{_terms(draft, job)}. Just before its start: {lag_of(draft, job.account)}, and {standing}."
 
 
 def _in_lane(draft: Draft, job: Job) -> str:
@@ -89,14 +103,16 @@ def unprotected_start(draft: Draft, job: Job) -> str:
         cause = lane(draft)
     protection = format_duration(job.needs.min_runtime_s)
     cause = cause or f"the GPUs or the budget for {protection} of protection are set aside for other work"
-    return f"{start}. It asked for funding, but {cause}."
+    shelter = f" For {protection} it yields only to quick jobs and earlier promises."
+    return f"{start}. It asked for funding, but {cause}.{'' if shortfall(draft, job) else shelter}"
 
 
 def promised(draft: Draft, promise: Promise) -> str:
     job, wait = promise.job, format_duration(promise.start_by - draft.now)
+    waited = format_duration(draft.first_for_s(job))
     return (
-        f"Promised {format_gpus(job.needs.mgpu)} within {wait}, when the protections in its way have ended: "
-        f"{standing_of(draft, draft.tree.leaf[job.account])}, and {holding_of(draft, job.account)}."
+        f"Promised {format_gpus(job.needs.mgpu)} within {wait}: {lag_of(draft, job.account)}, "
+        f"and this job has been its first for {waited}."
     )
 
 
@@ -121,46 +137,44 @@ def renewed(job: Job) -> str:
     return f"Promised the same {format_gpus(job.needs.mgpu)} again, as soon as the runs on them have stopped."
 
 
+def preempted(
+    draft: Draft, job: Job, turn: Turn, victims: Sequence[Run], offers: Offers
+) -> list[tuple[Run, str]]:
+    if turn is Turn.RESERVED:
+        return [(run, for_reservation(draft, job, draft.reserved.open_for(job))) for run in victims]
+    if turn is Turn.QUICK:
+        return [(run, for_quick_job(draft, job)) for run in victims]
+    costs, offered = bill(draft, job, victims, offers)
+    paid = f" The room cost {format_gpu_time(costs)}, within that job's offer of {format_gpu_time(offered)}."
+    return [(run, outranked(draft, job, run) + (paid if offers[run.job.id] < inf else "")) for run in victims]
+
+
 def outranked(draft: Draft, job: Job, run: Run) -> str:
     if is_extra(run):
-        return f"It makes room for funded {_job(draft, job)}: GPUs beyond its minimum are never protected."
-    return f"Preempted for funded {_job(draft, job)}: {_rank(draft, job, run)}."
+        return f"It makes room for {_job(draft, job)}: GPUs beyond its minimum are never protected."
+    kind = "funded" if job.needs.min_runtime_s else "unprotected"
+    lost = format_gpu_time(loss(run, draft.rules, draft.now))
+    fate = f"It should lose about {lost}." if run.job.needs.resumable else "It cannot resume."
+    return f"Preempted for {kind} {_job(draft, job)}: {_rank(draft, job, run)}. {fate}"
 
 
 def _rank(draft: Draft, job: Job, run: Run) -> str:
-    other = run.job
-    if not other.needs.min_runtime_s:
+    other, are_alike = run.job, bool(run.job.needs.min_runtime_s) == bool(job.needs.min_runtime_s)
+    if not (other.needs.min_runtime_s or are_alike):
         return "this run asked to be unprotected"
     if other.account == job.account:
         return _rank_at_home(draft, job, other)
-    _, ground = reach(draft, job.account, job.needs.mgpu, (other.account, run.charged))
-    if ground is Ground.SPENT:
-        return f"this run was unprotected, as {_spent(draft, other.account)}"
-    ours, theirs = draft.books.sides(job.account, other.account)
-    standings = f"{standing_of(draft, ours)}, while {standing_of(draft, theirs)}"
-    if ground is Ground.STANDING:
-        return standings
-    had = _had(draft, draft.tree.leaf[job.account], draft.tree.leaf[other.account])
-    if ground is Ground.LARGE_JOB:
-        return f"{standings}. A small run makes way for a large job whose account has had less: {had}"
-    holdings = f"{holding_of(draft, job.account)}, while {holding_of(draft, other.account)}"
-    if ground is Ground.HAD_LESS:
-        return f"{standings}. {holdings}; and {had}"
-    return (
-        f"{standings}. Nobody keeps over {MOST_SHARES} times their share while another is short: {holdings}"
-    )
-
-
-def _had(draft: Draft, *places: int) -> str:
-    return ", while ".join(
-        f"{draft.tree.name(place)} has held {format_gpu_time(draft.books.balances.held[place])} "
-        f"with a budget of {format_gpu_time(draft.books.funds(place))}"
-        for place in places
-    )
+    lag = draft.lag if job.needs.min_runtime_s else draft.overall_lag
+    lags = f"{lag_of(draft, job.account, lag)}, while {lag_of(draft, other.account, lag)}"
+    if not job.needs.min_runtime_s:
+        return f"after a turn of {format_duration(draft.now - run.started)} on spare time, {lags}"
+    if run.charged or draft.books.is_solvent(other.account):
+        return lags
+    return f"{lags}, and this run was unprotected, as {spent(draft, other.account)}"
 
 
 def _rank_at_home(draft: Draft, job: Job, other: Job) -> str:
-    rules, ours, theirs = draft.rules, draft.house.precedence(job), draft.house.precedence(other)
+    rules, ours, theirs = draft.rules, draft.members.precedence(job), draft.members.precedence(other)
     if not rules.priority_gap and ours[0] != theirs[0]:
         first = "sessions" if job.interactive else "batch jobs"
         return f"in the same account, {first} go first now (interactive_hours {rules.interactive_hours})"
@@ -187,23 +201,9 @@ def for_reservation(draft: Draft, job: Job, reservation: Reservation) -> str:
 
 
 def for_promise(draft: Draft, promise: Promise, run: Run) -> str:
-    """Call this with the promise lifted."""
     job = promise.job
-    if promise.made == draft.now and outranks_run(draft, job, run):
-        return outranked(draft, job, run)
     ago = format_duration(draft.now - promise.made)
     return f"Preempted outside protection, to keep a promise to {_job(draft, job)} made {ago} earlier."
-
-
-def turn_over(draft: Draft, job: Job, run: Run) -> str:
-    if is_extra(run):
-        return f"It makes room for {_job(draft, job)}, which had no GPUs at all."
-    if run.job.account == job.account:
-        rank = _rank_at_home(draft, job, run.job)
-    else:
-        rank = _had(draft, *draft.tree.sides(job.account, run.job.account))
-    turn = format_duration(draft.now - run.started)
-    return f"Preempted after a turn of {turn} on spare time, for {_job(draft, job)}: {rank}."
 
 
 def moved(draft: Draft, job: Job, slot: Slot) -> str:
@@ -237,7 +237,7 @@ def drained(node: Node) -> str:
     return f"Preempted because node {node.name} is being drained: this run was outside protection."
 
 
-def _spent(draft: Draft, account: int) -> str:
+def spent(draft: Draft, account: int) -> str:
     *above, leaf = draft.tree.levels(account)
     if draft.books.standing(leaf) >= 1 or not above:
         return f"its budget is spent: {standing_of(draft, leaf)}"
@@ -245,7 +245,7 @@ def _spent(draft: Draft, account: int) -> str:
 
 
 def lapsed(draft: Draft, account: int) -> str:
-    return f"Now unprotected and free of charge, as {_spent(draft, account)}."
+    return f"Now unprotected and free of charge, as {spent(draft, account)}."
 
 
 def funded_again(draft: Draft, account: int) -> str:

@@ -51,6 +51,9 @@ class Reserved:
     def is_for(self, booking: Booking, job: Job) -> bool:
         return booking.account in self.snapshot.tree.lineage[job.account]
 
+    def open_for(self, job: Job) -> Reservation:
+        return next(each.terms for each in self.open if self.is_for(each, job))
+
     def shields(self, run: Run) -> bool:
         """Whether the run is within a reservation of its account that is open now."""
         return run.job.needs.min_runtime_s > 0 and any(

@@ -19,10 +19,6 @@ class Room:
         self.promised_on: dict[int, list[tuple[Promise, Slot]]] = {}
         self.awaited: dict[int, int] = {}
         """Vacant GPUs on each node that are held for the jobs that they were freed for."""
-        self.mgpu_on: dict[int, int] = {}
-        """All the GPUs that are promised on each node."""
-        self.promised_to: Counter[int] = Counter()
-        """How many promises each account has, but for those whose way is being cleared."""
         self.promised_mgpu = 0
         for promise in promises:
             self.set_aside(promise)
@@ -30,9 +26,7 @@ class Room:
     def set_aside(self, promise: Promise) -> None:
         self.promises[promise.job.id] = promise
         self.promised_mgpu += promise.job.needs.mgpu
-        self.promised_to[promise.job.account] += not promise.clearing
         for slot in promise.slots:
-            self.mgpu_on[slot.node] = self.mgpu_on.get(slot.node, 0) + slot.mgpu
             self.promised_on.setdefault(slot.node, []).append((promise, slot))
             if promise.clearing:
                 self.awaited[slot.node] = self.awaited.get(slot.node, 0) + slot.mgpu
@@ -40,9 +34,7 @@ class Room:
     def release(self, job: int) -> Promise:
         promise = self.promises.pop(job)
         self.promised_mgpu -= promise.job.needs.mgpu
-        self.promised_to[promise.job.account] -= not promise.clearing
         for slot in promise.slots:
-            self.mgpu_on[slot.node] -= slot.mgpu
             self.promised_on[slot.node].remove((promise, slot))
             if not self.promised_on[slot.node]:
                 del self.promised_on[slot.node]
@@ -60,8 +52,8 @@ class Room:
             if other.card > 0:
                 loads[other.card] += other.mgpu
         cards = [card for card, size in node.instances if size == mgpu]
-        cards += sorted(loads, key=lambda card: (-loads[card], card))
-        cards.append(next(card for card in count(1) if card not in loads))
+        cards += sorted(loads.keys() - node.closed_cards, key=lambda card: (-loads[card], card))
+        cards.append(next(card for card in count(1) if card not in loads and card not in node.closed_cards))
         return [slot._replace(card=card) for card in cards]
 
     def opens_a_card(self, slot: Slot) -> bool:

@@ -8,6 +8,7 @@ from budgets.arithmetic import Balances
 from budgets.rules import Rules
 from budgets.tree import Tree
 from scheduling.policy.holdings import Holdings
+from scheduling.policy.memory import Lags
 from scheduling.policy.model import Loan, Promise, Slot
 from scheduling.policy.queue import Queue
 
@@ -32,6 +33,7 @@ class Snapshot:
     week_began: int = 0
     """A midnight at the start of a Monday in the site's zone, for the rules that go by the hour."""
     loans: Sequence[Loan] = ()
+    lags: Lags = field(default_factory=Lags)
 
 
 class Start(NamedTuple):
@@ -113,6 +115,8 @@ class Plan:
     lent: list[Lent] = field(default_factory=list)
     review_at: int | None = None
     """The latest time for the next pass, even if nothing happens meanwhile."""
+    lags: Lags | None = None
+    """For the next snapshot, even if nothing is decided. None leaves the last ones in force."""
 
     def __bool__(self) -> bool:
         decided = self.funding or self.missed or self.preemptions or self.promises or self.starts

@@ -38,12 +38,10 @@ def empty_draining_nodes(draft: Draft) -> None:
 def next_review(draft: Draft) -> int | None:
     """The next moment at which a pass could decide something although nothing has happened."""
     holdings, now = draft.holdings, draft.now
-    moments = [each.start_by + 1 if each.clearing else each.due for each in draft.room.promises.values()]
+    moments = [each.next_step(draft.rules, now) for each in draft.room.promises.values()]
     moments += [closes for node in draft.layout.draining if (closes := draft.room.closes(node) or 0) > now]
     moments += _budgets_run_out(draft)
     moments += _house_rules_change(draft)
-    if not draft.promising:
-        moments.append(now)
     if holdings.elastic:
         moments.append(now + min(LONGEST_REST_S, draft.rules.resize_after_s))
     if holdings.protections:

@@ -113,6 +113,8 @@ class _Past:
             min_runtime_s=asked.needs.min_runtime_s * is_funded,
             time_limit_s=asked.time_limit_s,
             resumable=asked.needs.resumable,
+            saves_every_s=asked.saves_every_s if asked.needs.resumable else None,
+            restart_s=asked.restart_s if asked.needs.resumable else None,
             priority=asked.priority,
             state=Job.State.CANCELLED if cut else Job.State.QUEUED,
             cancelled_at=cut,

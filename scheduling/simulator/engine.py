@@ -10,7 +10,7 @@ from typing import Protocol
 from accounts.errors import Refused
 from scheduling.policy import Plan, Queue, Run, Snapshot, plan
 from scheduling.policy.admission import check_fit, check_house_rules, check_price
-from scheduling.simulator.pace import Pace
+from scheduling.simulator.pace import WORTH_A_PASS, Pace
 from scheduling.simulator.result import Outcome, PromiseRecord, Refusal, Result, RunRecord
 from scheduling.simulator.scenario import Scenario, Work
 from scheduling.simulator.world import World
@@ -142,8 +142,10 @@ class Engine:
         for moment in world.guests.changes_after(now):
             self._pace.wake(moment, urgent=False)
         for promise in world.promises.values():
-            if promise.due > now:
-                self._pace.wake(promise.due, urgent=True)
+            if not promise.clearing and (moment := promise.next_step(world.rules, now)) > now:
+                self._pace.wake(moment, urgent=True)
+        if self._saves and world.queue.jobs and world.lags.firsts | world.promises.keys():
+            self._pace.wake(self._saves[0][0], urgent=False)
 
     def _see_saves(self) -> None:
         while self._saves and self._saves[0][0] <= self.now:
@@ -203,7 +205,11 @@ class Engine:
     def _end(self, moment: int, job: int) -> None:
         if job in self._end_of and self._end_of[job][0] == moment:
             self._pace.wake(moment, urgent=self._end_of[job][1] != "finished")
+            holdings = self.world.holdings
+            vacant_mgpu = holdings.vacant_mgpu
             self._close(job, *self._end_of[job])
+            if holdings.vacant_mgpu - vacant_mgpu >= WORTH_A_PASS * holdings.layout.healthy_mgpu:
+                self._pace.hurry(moment)
 
     def _close(self, job: int, now: int, outcome: Outcome) -> None:
         world = self.world

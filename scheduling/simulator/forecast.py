@@ -97,6 +97,7 @@ class Forecaster:
             meter.recall({account: use[leaf] for account, leaf in live.tree.leaf.items()}, live.now)
         world.members.recall(live.member_use, live.now)
         world.lane.recall(live.lane_use, live.now)
+        world.lags = live.lags
         world.promises.update({promise.job.id: promise for promise in live.promises})
         for run in live.holdings.runs.values():
             self._adopt(engine, run)
@@ -114,7 +115,9 @@ class Forecaster:
     def _plan(self, snapshot: Snapshot, *, urgent_only: bool = False) -> Plan:
         # The live figures allow for past outages and for grants, which a replay knows nothing of.
         live = self.snapshot.balances
-        balances = replace(snapshot.balances, budget=live.budget, granted=live.granted)
+        balances = replace(
+            snapshot.balances, budget=live.budget, granted=live.granted, giving_mgpu=live.giving_mgpu
+        )
         decided = plan(replace(snapshot, balances=balances), urgent_only=urgent_only)
         if decided.review_at is not None and not decided:
             drifted = snapshot.now + int((snapshot.now - self.snapshot.now) * DRIFT)

@@ -3,6 +3,8 @@
 from math import inf
 
 BURST_PASSES = 500
+WORTH_A_PASS = 1 / 64
+"""The part of a pool whose coming free is not kept waiting."""
 
 
 class Pace:
@@ -16,6 +18,7 @@ class Pace:
         self.interval_s = interval_s
         self.next_pass: float = now
         self._bucket_full_at = now
+        self._is_hurried = False
 
     @property
     def _next_token_at(self) -> int:
@@ -24,11 +27,19 @@ class Pace:
     def wake(self, moment: int, *, urgent: bool) -> None:
         self.next_pass = min(self.next_pass, moment if urgent else max(moment, self._next_token_at))
 
+    def hurry(self, moment: int) -> None:
+        """So many GPUs have come free that a full pass is worth making at once."""
+        self.wake(moment, urgent=True)
+        self._is_hurried = True
+
     def begin_pass(self, now: int) -> bool:
         """Whether the pass may be a full one. If not, a full one follows as soon as it may."""
-        if now < self._next_token_at:
+        is_hurried, self._is_hurried = self._is_hurried, False
+        if now < self._next_token_at and not is_hurried:
             self.next_pass = self._next_token_at
             return False
-        self._bucket_full_at = max(self._bucket_full_at, now) + self.interval_s
+        self._bucket_full_at = (
+            max(min(self._bucket_full_at, now + BURST_PASSES * self.interval_s), now) + self.interval_s
+        )
         self.next_pass = inf
         return True

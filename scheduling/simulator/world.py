@@ -1,7 +1,7 @@
 """The simulated pool: it applies plans, and meters what runs, as the live service and its nodes do."""
 
 from budgets.arithmetic import Balances, Period, balances
-from scheduling.policy import LANE_WINDOW_S, Holdings, Job, Plan, Promise, Queue, Run, Slot, Snapshot
+from scheduling.policy import LANE_WINDOW_S, Holdings, Job, Lags, Plan, Promise, Queue, Run, Slot, Snapshot
 from scheduling.policy.house import is_quick
 from scheduling.simulator.guests import Guests
 from scheduling.simulator.meter import Meter
@@ -21,6 +21,8 @@ class World:
         self.charged: Meter[int] = Meter(self.rules.window_s)
         self.members: Meter[tuple[int, int]] = Meter(self.rules.window_s)
         self.lane: Meter[int] = Meter(LANE_WINDOW_S)
+        self.lags = Lags(now)
+        self._preempted: dict[int, tuple[int, ...]] = {}
         self._charges: dict[int, int] = {}
         """For each open run: GPUs × (the moments at which charging stopped − those at which it began)."""
 
@@ -46,16 +48,18 @@ class World:
             self.lane,
             self.week_began,
             self.guests.loans(now),
+            self.lags,
         )
 
     def apply(self, plan: Plan, now: int) -> None:
-        runs = self.holdings.runs
+        runs, self.lags = self.holdings.runs, plan.lags or self.lags
         for funding in plan.funding:
             self.holdings.replace(runs[funding.job]._replace(charged=funding.charged))
             self._charge(runs[funding.job].job, 1 if funding.charged else -1, now)
         for missed in plan.missed:
             del self.promises[missed.job]
         for preemption in plan.preemptions:
+            self._preempted[preemption.job] = (*runs[preemption.job].preempted, now)
             self.holdings.replace(
                 runs[preemption.job]._replace(stopping=True, stopping_for=preemption.for_job)
             )
@@ -65,7 +69,9 @@ class World:
             self.promises.pop(start.job, None)
             job = self.queue.remove(start.job)
             run = Run(job, start.slots, now, now + start.protected_s, charged=start.protected_s > 0)
-            self.open(run._replace(extra_mgpu=start.extra_mgpu) if start.extra_mgpu else run, now)
+            self.open(
+                run._replace(extra_mgpu=start.extra_mgpu, preempted=self._preempted.pop(job.id, ())), now
+            )
         for resized, extra_mgpu, for_job, _ in plan.resizes:
             run = runs[resized]
             leaving = max(run.extra_mgpu + run.leaving_mgpu - extra_mgpu, 0)

@@ -106,8 +106,8 @@ def explain_run(run: Run) -> list[str]:
 
 _TERMS = {
     "protected": "It is protected: it is charged, and no job can preempt it.",
-    "funded": "It is funded: it is charged, and a job that outranks it can preempt it.",
-    "unprotected": "It is unprotected: it is not charged, and any funded job can preempt it.",
+    "funded": "It is funded: it is charged, and a job that is far enough behind can preempt it.",
+    "unprotected": "It is unprotected: it is not charged, and other work can preempt it.",
 }
 
 

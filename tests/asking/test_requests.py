@@ -209,6 +209,7 @@ def test_protection_breaks_no_promise_drain_or_quick_lane(lab, agent, protect, t
     with pytest.raises(Refused, match="kept for quick jobs"):
         protect(job, 20)
     cancel_job(actor=olga, job=other)
+    lab.put_behind(tree.pretraining)
     promised = lab.submit(tree.pretraining, gpus=8, priority=1)
     lab.settle()
     with pytest.raises(Refused, match=f"promised to job {promised.pk}"):

@@ -70,8 +70,9 @@ def test_protected_work_is_left_alone_and_its_owner_can_cancel_it_running_or_wai
     running = [lab.submit("sleep 600", account="small") for _ in lab.rig.nodes]
     for job in running:
         lab.job_when(job, "running")
-    first, second = lab.submit("sleep 1"), lab.submit("sleep 1")
+    first = lab.submit("sleep 1")
     until(lambda: lab.job(first)["start_by"], "a promise")
+    second = lab.submit("sleep 1")
 
     lab.ana.post(f"jobs/{second}/cancel/")
     lab.ana.post(f"jobs/{running[0]}/cancel/")

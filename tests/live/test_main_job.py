@@ -30,12 +30,14 @@ def test_funded_work_preempts_spare_work_waits_out_protection_and_alone_is_charg
 
     filler = site.submit("--gpus 2 --account spare --unprotected --resumable", COUNTS_AND_SAVES)
     assert len(set(lines_in(site.work / "steps", 10)[0].split(","))) == 2
-    first = site.submit("--gpus 2 --account language --min-runtime 6s", NOTES_ITS_WARNING)
+    first = site.submit("--gpus 2 --account language --min-runtime 6s --resumable", NOTES_ITS_WARNING)
     [protected_until] = lines_in(site.work / "protected")
-    second = site.submit("--gpus 2 --account vision --min-runtime 3s", "sleep 1")
+    second = site.submit("--gpus 2 --account vision --min-runtime 3s", "sleep 3")
+    lines_in(site.work / "warned")
+    site.run(f"cancel {first}")
 
     before, after = site.job_when(filler, "succeeded")["runs"]
-    [first_run] = site.job_when(first, "preempted")["runs"]
+    [first_run] = site.job_when(first, "cancelled")["runs"]
     [second_run] = site.job_when(second, "succeeded")["runs"]
     runs = [before, first_run, second_run, after]
     assert [run["outcome"] for run in runs] == ["preempted", "preempted", "finished", "finished"]

@@ -33,16 +33,17 @@ def test_my_work_has_my_budget_jobs_and_spending_and_nobody_elses(client, lab, a
     assert "ask a manager to make you a member" in read(client, nat, "/work/")
 
 
-def test_the_queue_is_in_order_with_standings_and_reasons(client, lab, agent, tree, ana, ben, nat):
+def test_the_queue_is_in_order_with_standings_lags_and_reasons(client, lab, agent, tree, ana, ben, nat):
     lab.start(tree.pretraining, 8, person=ana, name="holder", min_runtime_s=8 * HOUR)
     lab.submit(tree.pretraining, 8, person=ana, name="older")
+    lab.put_behind(tree.vision)
     lab.submit(tree.vision, 8, person=ben, name="newer")
     lab.settle()
 
     shown = read(client, nat, "/queue/")
     assert shown.index("newer") < shown.index("older") < shown.index("holder")
     assert "It is promised a start within" in shown
-    assert "standing 0.16" in shown
+    assert "standing 0.16, 6 hours ahead" in shown
     assert client.get("/queue/?pool=nowhere").status_code == 404
 
 

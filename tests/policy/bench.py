@@ -7,12 +7,14 @@ from itertools import count
 from budgets.rules import Rules
 from budgets.tree import Branch, Tree
 from budgets.units import GPU, HOUR
-from scheduling.policy import Job, Needs, Node, Run, explain_wait, plan
+from scheduling.policy import Job, Lags, Needs, Node, Run, explain_wait, plan, queue_order
 from scheduling.policy.layout import slot_on
+from scheduling.policy.memory import Drift
 from scheduling.simulator.engine import Engine
 from scheduling.simulator.scenario import Scenario, Work
 
 BEHIND, AHEAD = 0.2, 0.9
+"""Standings after a week of getting less than was owed, and more."""
 FOR_EVER = 10**9
 
 
@@ -32,9 +34,12 @@ def nodes_of(number, gpus=8, **more):
 
 
 class Bench:
-    """Nodes have 8 GPUs, history is empty and the quick lane is 0, unless a test says otherwise."""
+    """Nodes have 8 GPUs, history is empty and the quick lane is 0, unless a test says otherwise.
 
-    def __init__(self, nodes=1, shares="ab", standings=None, **settings):
+    `lags` are hours behind.
+    """
+
+    def __init__(self, nodes=1, shares="ab", standings=None, lags=None, **settings):
         nodes = nodes_of(nodes) if isinstance(nodes, int) else nodes
         rules = Rules().changed({"quick_lane": "0"} | settings)
         self.tree = tree_of(shares)
@@ -49,6 +54,12 @@ class Bench:
         }
         self.world.charged.recall(past, 0)
         self.world.held.recall(past, 0)
+        hours = {path: {BEHIND: 48, AHEAD: -12}.get(each, 0) for path, each in (standings or {}).items()}
+        drifts = {
+            self.ids[path]: Drift(each * HOUR * budget[self.tree.leaf[self.ids[path]]] / rules.window_s)
+            for path, each in (hours | (lags or {})).items()
+        }
+        self.world.lags = Lags(0, drifts, drifts)
 
     @property
     def now(self):
@@ -60,11 +71,11 @@ class Bench:
 
     def _work(self, account, gpus, min_runtime, duration, person=None, time_limit=None, priority=0, **needs):
         interactive, idle = needs.pop("interactive", False), needs.pop("idle", range(0))
+        habits = [needs.pop(*each) for each in (("saves_every", 0), ("restart", None), ("confirmed", False))]
         needs = Needs(round(gpus * GPU), min_runtime, **{"resumable": True} | needs)
         person = person or 100 + self.ids[account]
-        job = Job(
-            next(self._jobs), self.ids[account], person, self.now, needs, time_limit, priority, interactive
-        )
+        terms = time_limit, priority, interactive, *habits
+        job = Job(next(self._jobs), self.ids[account], person, self.now, needs, *terms)
         return Work(job, str(job.id), str(person), duration, idle)
 
     def submit(self, account, gpus, min_runtime=HOUR, duration=FOR_EVER, **more):
@@ -74,13 +85,16 @@ class Bench:
 
     def hold(self, account, gpus, on=(1,), protected_for=0, min_runtime=HOUR, duration=FOR_EVER, **more):
         """A run that is there already, with some protection left or none."""
-        saved = more.pop("saved", None)
+        saved, preempted = more.pop("saved", None), more.pop("preempted", ())
         work = self._work(account, gpus, min_runtime, duration, **more)
         needs, nodes = work.job.needs, self.world.holdings.nodes
         slots = tuple(slot_on(nodes[node], needs, needs.mgpu // len(on)) for node in on)
         until = self.now + protected_for if protected_for else self.now - 1
         self.engine.adopt(
-            work, Run(work.job, slots, until - min_runtime, until, min_runtime > 0, saved=saved)
+            work,
+            Run(
+                work.job, slots, until - min_runtime, until, min_runtime > 0, saved=saved, preempted=preempted
+            ),
         )
         return work.job.id
 
@@ -96,6 +110,9 @@ class Bench:
     def peek(self):
         """The plan that a pass would make now."""
         return plan(self.snapshot())
+
+    def order(self):
+        return queue_order(self.snapshot())
 
     def why(self, job):
         return " ".join(explain_wait(self.snapshot(), job))

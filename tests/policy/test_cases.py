@@ -8,7 +8,7 @@ from budgets.units import DAY, GPU, HOUR, MINUTE
 from tests.policy.bench import AHEAD, BEHIND, Bench, nodes_of, promised, started, victims
 
 
-def test_p1_one_victim_is_enough_and_it_is_always_the_same_one():
+def test_one_victim_is_enough_and_it_is_always_the_same_one():
     chosen = set()
     for _ in range(3):
         bench = Bench(1, "abc", {"a": AHEAD, "b": AHEAD, "c": BEHIND})
@@ -20,8 +20,8 @@ def test_p1_one_victim_is_enough_and_it_is_always_the_same_one():
     assert len(chosen) == 1
 
 
-def test_p2_nobody_is_preempted_for_a_job_that_cannot_start_yet():
-    bench = Bench(4, "ab", {"a": AHEAD, "b": BEHIND})
+def test_nobody_is_preempted_for_a_job_that_cannot_start_yet():
+    bench = Bench(4)
     for node in (1, 2, 3, 4):
         for _ in range(6):
             bench.hold("a", 1, on=[node], protected_for=HOUR)
@@ -38,14 +38,14 @@ def test_p2_nobody_is_preempted_for_a_job_that_cannot_start_yet():
     assert quick in bench.running
 
 
-def test_p3_a_large_run_that_is_behind_is_left_alone():
+def test_a_large_run_that_is_behind_is_left_alone():
     bench = Bench(48, "ab", {"a": AHEAD, "b": BEHIND})
     bench.hold("b", 47 * 8, on=range(1, 48))
     bench.submit("a", 48)
     assert not bench.peek()
 
 
-def test_p3_a_repack_moves_only_small_runs_and_each_starts_again_at_once():
+def test_a_repack_moves_only_small_runs_and_each_starts_again_at_once():
     bench = Bench(2, "ab", {"a": AHEAD, "b": BEHIND})
     stays, moves = bench.hold("b", 6, on=[1]), bench.hold("b", 2, on=[2])
     large = bench.submit("a", 8)
@@ -56,7 +56,7 @@ def test_p3_a_repack_moves_only_small_runs_and_each_starts_again_at_once():
     assert bench.running[moves].started == bench.runs_of(moves)[0].end
 
 
-def test_p4_no_gpu_is_freed_for_two_jobs():
+def test_no_gpu_is_freed_for_two_jobs():
     bench = Bench(nodes_of(1, gpus=12))
     for _ in range(3):
         bench.hold("a", 4, min_runtime=0)
@@ -68,7 +68,7 @@ def test_p4_no_gpu_is_freed_for_two_jobs():
     assert second not in bench.running
 
 
-def test_p5_a_large_job_does_not_starve_among_small_protected_ones():
+def test_a_large_job_does_not_starve_among_small_protected_ones():
     bench = Bench(4, "ab", {"a": AHEAD, "b": BEHIND})
     for index in range(32):
         left = (index + 1) * 2 * HOUR // 32
@@ -87,7 +87,7 @@ def test_p5_a_large_job_does_not_starve_among_small_protected_ones():
     assert bench.running[large].protected_until > start_by
 
 
-def test_p6_a_job_that_can_never_fit_holds_nothing_up():
+def test_a_job_that_can_never_fit_holds_nothing_up():
     bench = Bench(2)
     bench.hold("a", 8, on=[1], min_runtime=0), bench.hold("a", 8, on=[2], min_runtime=0)
     bench.submit("b", 24)
@@ -98,7 +98,7 @@ def test_p6_a_job_that_can_never_fit_holds_nothing_up():
     assert "needs 24 GPUs, and the pool has 16 GPUs" in refusal.reason
 
 
-def test_p7_unprotected_work_fills_the_wait_and_then_makes_way():
+def test_unprotected_work_fills_the_wait_and_then_makes_way():
     bench = Bench(1)
     bench.hold("a", 4, protected_for=HOUR, duration=HOUR)
     large = bench.submit("a", 8)
@@ -111,20 +111,20 @@ def test_p7_unprotected_work_fills_the_wait_and_then_makes_way():
     assert [(run.end, run.outcome) for run in bench.runs_of(filler)] == [(HOUR + 60, "preempted")]
 
 
-def test_p9_one_pass_shares_a_free_node_between_two_floods():
+def test_one_pass_shares_a_free_node_between_two_floods():
     bench = Bench(1)
     owners = {bench.submit(account, 1): account for account in "ab" for _ in range(100)}
     assert Counter(owners[job] for job in started(bench.peek())) == {"a": 4, "b": 4}
 
 
-def test_p10_a_share_of_nothing_goes_last():
+def test_a_share_of_nothing_goes_last():
     bench = Bench(1, {"a": 0, "b": 100})
     bench.submit("a", 8)
     funded = bench.submit("b", 8)
     assert started(bench.peek()) == [funded]
 
 
-def test_p11_members_of_one_account_take_turns():
+def test_members_of_one_account_take_turns():
     bench = Bench(1, "a")
     jobs = [bench.submit("a", 8, min_runtime=30 * MINUTE, person=person) for person in (1, 2, 3)]
     bench.wait(DAY)
@@ -133,14 +133,14 @@ def test_p11_members_of_one_account_take_turns():
     assert all(len(bench.runs_of(job)) >= 2 for job in jobs)
 
 
-def test_p11_with_nobody_waiting_nobody_is_preempted():
+def test_with_nobody_waiting_nobody_is_preempted():
     bench = Bench(1, "a")
     job = bench.submit("a", 8, min_runtime=30 * MINUTE)
     bench.wait(10 * DAY)
     assert bench.running[job].started == 0
 
 
-def test_p12_the_search_goes_on_past_an_account_that_is_all_protected():
+def test_the_search_goes_on_past_an_account_that_is_all_protected():
     bench = Bench(1, "abc", {"a": 0.95, "b": 0.7, "c": BEHIND})
     bench.hold("a", 4, protected_for=HOUR)
     exposed = bench.hold("b", 4)
@@ -148,7 +148,7 @@ def test_p12_the_search_goes_on_past_an_account_that_is_all_protected():
     assert victims(bench.peek()) == [exposed]
 
 
-def test_p13_a_project_is_not_kept_waiting_by_its_siblings_overspending():
+def test_a_project_is_not_kept_waiting_by_its_siblings_overspending():
     shares = {"x": 50, "x/big": 80, "x/new": 20, "y": 50}
     bench = Bench(1, shares, {"x/big": 1.5, "y": 0.6})
     bench.hold("y", 8, protected_for=10 * MINUTE)
@@ -158,7 +158,7 @@ def test_p13_a_project_is_not_kept_waiting_by_its_siblings_overspending():
     assert bench.running[job].charged
 
 
-def test_p14_a_job_that_can_never_be_paid_for_is_told_what_it_can_afford():
+def test_a_job_that_can_never_be_paid_for_is_told_what_it_can_afford():
     bench = Bench(2, {"a": 2, "b": 98})
     bench.submit("a", 16, min_runtime=8 * HOUR)
     small = bench.submit("a", 1)
@@ -168,7 +168,7 @@ def test_p14_a_job_that_can_never_be_paid_for_is_told_what_it_can_afford():
 
 
 @pytest.mark.parametrize("gpus", [1, 8])
-def test_p15_chopping_work_into_quick_jobs_takes_nothing_from_others(gpus):
+def test_chopping_work_into_quick_jobs_takes_nothing_from_others(gpus):
     bench = Bench(1, {"a": 10, "b": 90})
     for _ in range(2000):
         bench.submit("a", gpus, min_runtime=900, time_limit=900, duration=850)
@@ -179,7 +179,7 @@ def test_p15_chopping_work_into_quick_jobs_takes_nothing_from_others(gpus):
 
 
 @pytest.mark.parametrize(("gpus", "duration"), [(1, 6 * HOUR), (1, 100 * DAY), (4, 5 * HOUR)])
-def test_p16_two_accounts_settle_into_halves_of_every_day(gpus, duration):
+def test_two_accounts_settle_into_halves_of_every_day(gpus, duration):
     bench = Bench(1)
     jobs = max(8 * 28 * DAY // (gpus * duration), 8)
     for _ in range(jobs):

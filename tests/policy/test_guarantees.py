@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pytest
 
-from budgets.units import GPU
+from budgets.units import DAY, GPU
 from scheduling.policy import (
     Holdings,
     Plan,
@@ -22,9 +22,10 @@ from scheduling.policy import (
     queue_order,
     standings,
 )
-from scheduling.simulator.engine import Engine
+from scheduling.policy.books import Books, price
+from scheduling.policy.layout import slot_on
 from tests.policy.bench import Bench
-from tests.policy.worlds import HORIZON, random_scenario
+from tests.policy.worlds import Troubled, crowded_scenario, random_scenario
 
 SEEDS = range(int(os.environ.get("GPUFUND_TEST_SEEDS", 60)))
 
@@ -60,11 +61,11 @@ def history(seed):
         seen[:] = frozen(snapshot), plan(snapshot)
         return seen[1]
 
-    engine = Engine(random_scenario(seed), watched)
-    while engine.step():
+    engine = Troubled(crowded_scenario(seed) if seed % 60 == 59 else random_scenario(seed), watched, seed)
+    for _ in engine.steps():
         if seen[1] or engine.result.passes % 20 == 0:
-            passes.append(Pass(seed, *seen, frozen(engine.world.snapshot(engine.now))))
-    return passes, engine.finish()
+            passes.append(Pass(seed, *seen, frozen(engine.with_grants(engine.world.snapshot(engine.now)))))
+    return passes, engine.finish(), bool(engine.outage)
 
 
 def passes():
@@ -99,6 +100,7 @@ def test_the_histories_reach_every_kind_of_decision():
         "a promise",
         "Moved",
         "after a turn",
+        "within that job's offer",
         "drained",
         "Now un",
         "again",
@@ -142,12 +144,16 @@ def test_g2_no_protected_run_is_warned_or_loses_its_funding():
             assert 0 <= each.extra_mgpu <= run.job.needs.most_mgpu - run.job.needs.mgpu, seed
 
 
-def test_g3_nobody_is_pledged_more_than_budget_and_overdraft():
+def test_g3_nobody_is_pledged_more_than_budget_overdraft_and_grants():
     for seed, before, _, after in passes():
         was, now = standings(before), standings(after)
         for place, figures in now.items():
             if figures.pledged > was[place].pledged:
-                assert figures.charged + figures.pledged <= figures.budget * (1 + after.rules.overdraft), seed
+                limit = figures.budget * (1 + after.rules.overdraft) + figures.granted
+                assert (
+                    figures.charged + figures.pledged <= limit
+                    or figures.pledged - was[place].pledged <= figures.granted
+                ), seed
 
 
 def test_g4_every_preemption_serves_a_start_or_a_drain_and_none_is_needless():
@@ -176,13 +182,14 @@ def test_g5_a_second_pass_at_the_same_instant_plans_nothing():
         assert not plan(after), seed
 
 
-def test_g6_every_promise_is_kept_in_time():
-    assert not [each.seed for each in passes() if each.plan.missed]
+def test_g6_every_promise_is_kept_in_time_unless_its_node_fails():
     for seed in SEEDS:
-        result = history(seed)[1]
-        for promise in result.promises:
+        seen, result, has_outage = history(seed)
+        missed = [each for one in seen for each in one.plan.missed]
+        assert all(has_outage and "went down" in each.reason for each in missed), seed
+        for promise in (each for each in result.promises if each.work.job.id not in dict(missed)):
             starts = [run.start for run in result.runs if run.work is promise.work and run.protected_s]
-            assert promise.start_by >= HORIZON or any(
+            assert promise.start_by >= result.scenario.horizon_s or any(
                 promise.made <= at <= promise.start_by for at in starts
             ), seed
 
@@ -196,7 +203,7 @@ def test_g7_the_same_snapshot_gives_the_same_plan_in_whatever_order_it_was_read(
 
 def test_g8_what_the_meters_hold_is_what_the_runs_held():
     for seed in SEEDS:
-        seen, result = history(seed)
+        seen, result, _ = history(seed)
         for _, before, _, _ in seen:
             since, held = before.now - before.rules.window_s, Counter()
             for run in result.runs:
@@ -231,7 +238,51 @@ def test_g9_every_decision_and_every_wait_has_a_reason_with_numbers():
         assert sorted(order := queue_order(after)) == sorted(after.queue.jobs), seed
         assert queue_order(after, 3) == order[:3], seed
         for job in list(after.queue.jobs)[:3]:
-            assert re.search(r"\d", " ".join(explain_wait(after, job))), seed
+            assert re.search(r"\d|no budget", " ".join(explain_wait(after, job))), seed
+
+
+def test_g11_no_gpu_idles_beside_a_job_that_could_use_it():
+    """But for a promise, a drain, a house rule, or a job that cannot resume and cannot be paid for."""
+    checked = 0
+    for seed, _, _, after in passes():
+        if after.rules.person_gpus or after.rules.reservations or after.rules.strict_lane:
+            continue
+        promised = {slot.node for each in after.promises for slot in each.slots}
+        books, served = Books(after, after.holdings), {each.job.id for each in after.promises}
+        for job in (job for job in after.queue.jobs.values() if job.id not in served):
+            needs = job.needs
+            asked = sum(price(each) for each in after.queue.jobs.values())
+            if needs.min_runtime_s and not needs.resumable and asked > books.can_spend(job.account) / 2:
+                continue
+            for node in after.holdings.nodes.values():
+                if node.id in promised | needs.barred or node.drain_by is not None or needs.mgpu % GPU:
+                    continue
+                taken = [slot for run in after.holdings.runs.values() for slot in slots_of(run)]
+                slots = [slot for slot in taken if slot.node == node.id]
+                checked += 1
+                assert overfills(node, [slot_on(node, needs, needs.mgpu), *slots]), (seed, job.id)
+    assert checked > 1000
+
+
+@pytest.mark.parametrize("seed", range(len(SEEDS) // 5))
+def test_g11_every_accounts_first_job_starts_within_two_days_though_nothing_ever_ends(seed):
+    draw = Random(seed)
+    accounts = "abcdef"[: draw.randint(2, 6)]
+    weights = {account: draw.choice([1, 1, 3]) for account in accounts}
+    shares = {account: 100 * weight // sum(weights.values()) for account, weight in weights.items()}
+    bench = Bench(nodes := draw.randint(1, 4), shares, quick_lane=draw.choice("01"))
+
+    def submit(account):
+        habits = {"saves_every": draw.choice([0, 1800]), "resumable": draw.random() < 0.7}
+        gpus = min(draw.choice([1, 2, 4, 8, 8, 16]), 8 * nodes)
+        return bench.submit(account, gpus, draw.choice([1, 4, 8]) * 3600, **habits)
+
+    for account in accounts[1:] * 12:
+        submit(account)
+    bench.wait(draw.randrange(DAY))
+    late = submit("a")
+    bench.wait(2 * DAY)
+    assert late in bench.world.holdings.runs or bench.runs_of(late)
 
 
 @pytest.mark.parametrize("names", [1, 8])

@@ -156,7 +156,7 @@ def test_a_reservation_for_an_unknown_account_is_refused():
 
 
 def test_under_a_strict_lane_jobs_on_the_whole_pool_still_get_promises_and_their_minimum_runtime():
-    bench = Bench(nodes_of(1, gpus=4), "abc", {"c": AHEAD}, quick_lane="1", strict_lane="on")
+    bench = Bench(nodes_of(1, gpus=4), "abc", {"a": BEHIND, "c": AHEAD}, quick_lane="1", strict_lane="on")
     bench.hold("c", 1, protected_for=HOUR)
     jobs = [bench.submit(account, 4, min_runtime=4 * HOUR) for account in "ab"]
     bench.wait()

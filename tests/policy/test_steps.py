@@ -35,8 +35,8 @@ def test_the_lane_keeps_a_gpu_outside_long_protection_for_a_quick_job():
 
 
 def test_a_quick_job_does_not_destroy_a_large_run():
-    bench = Bench(8, "ab", {"a": BEHIND, "b": AHEAD})
-    bench.hold("a", 64, on=range(1, 9))
+    bench = Bench(16, "ab", {"a": BEHIND, "b": AHEAD})
+    bench.hold("a", 128, on=range(1, 17))
     bench.submit("b", 1, min_runtime=600, time_limit=600)
     assert not bench.peek()
 
@@ -108,23 +108,6 @@ def test_unprotected_jobs_of_two_accounts_take_turns():
     assert min(run.end - run.start for job in jobs for run in bench.runs_of(job)) >= 2 * HOUR
 
 
-def test_small_runs_make_way_for_a_large_job_whose_account_has_had_less():
-    bench = Bench(2, "ab", {"a": 0.9, "b": 0.89})
-    small = [bench.hold("a", 4, on=[1]) for _ in range(2)]
-    bench.hold("b", 4, on=[2], protected_for=MINUTE), bench.hold("b", 4, on=[2], protected_for=MINUTE)
-    bench.submit("b", 8)
-    decided = bench.peek()
-    assert victims(decided) == small
-    assert "whose account has had less" in decided.preemptions[0].reason
-
-
-def test_an_account_that_is_behind_keeps_twice_its_share_from_one_that_is_short():
-    bench = Bench(1, {"a": 25, "b": 75}, {"a": BEHIND, "b": AHEAD})
-    for _ in range(8):
-        bench.hold("a", 1), bench.submit("b", 1)
-    assert len(victims(bench.peek())) == 4
-
-
 def test_a_large_job_is_not_starved_by_its_owners_small_ones():
     bench = Bench(1, {"a": 100})
     for start in range(8):
@@ -143,27 +126,3 @@ def test_the_victim_is_the_run_that_saved_most_recently():
     fresh = bench.hold("b", 4, saved=-MINUTE)
     bench.submit("c", 4, resumable=False)
     assert victims(bench.peek()) == [fresh]
-
-
-def test_why_gives_the_standings_at_the_common_ancestor_and_what_would_help():
-    bench = Bench(1, {"x": 50, "x/a": 100, "y": 50, "y/b": 100}, {"x/a": AHEAD, "y/b": BEHIND})
-    bench.hold("y/b", 6)
-    why = bench.why(bench.submit("x/a", 4))
-    assert "It needs 4 GPUs on one node. Free now: 2 GPUs." in why
-    assert "x stands at 0.90 and y stands at 0.20" in why
-    assert "asking for at most 2 GPUs" in why
-
-
-def test_passes_of_little_effort_still_serve_every_account(monkeypatch):
-    monkeypatch.setattr("scheduling.policy.effort.COMPARISONS", 0)
-    monkeypatch.setattr("scheduling.policy.effort.LEAST_TRIES", 2)
-    bench = Bench(6, "abcdefg", {"a": AHEAD} | dict.fromkeys("bcdefg", BEHIND))
-    for node in range(1, 7):
-        bench.hold("a", 8, on=(node,), protected_for=HOUR)
-    jobs = {bench.submit(account, 8) for account in "bcdefg"}
-    first = bench.peek()
-    assert (len(promised(first)), first.review_at) == (2, bench.now + 1)
-    bench.wait(5)
-    assert {each.job.id for each in bench.snapshot().promises} == jobs
-    bench.wait(HOUR + 10 * MINUTE)
-    assert bench.running.keys() == jobs

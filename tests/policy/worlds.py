@@ -1,11 +1,13 @@
 """Small random pools and workloads, each made from one seed."""
 
+from collections import Counter
 from dataclasses import replace
 from random import Random
 
 from budgets.rules import Rules
-from budgets.units import GPU, HOUR
-from scheduling.policy import Job, Needs, Node
+from budgets.units import GPU, GPU_HOUR, HOUR, WEEK
+from scheduling.policy import Holdings, Job, Needs, Node
+from scheduling.simulator.engine import Engine
 from scheduling.simulator.scenario import Scenario, Work
 from tests.policy.bench import tree_of
 
@@ -34,7 +36,68 @@ def random_scenario(seed):
         nodes = [_split_card(draw, node) for node in nodes]
         work = [_sharing(draw, each) for each in work]
         rules = rules.changed({"lend_after": "10m"})
+    work = [_habits(draw, each) for each in work]
     return Scenario(f"seed {seed}", nodes, tree, work, HORIZON, rules, pass_interval_s=0)
+
+
+def crowded_scenario(seed):
+    """Hundreds of accounts, in divisions, on a few dozen nodes."""
+    draw = Random(seed)
+    nodes = [_node(draw, index) for index in range(1, 25)]
+    shares = {f"d{division}": 10 for division in range(10)}
+    shares |= {f"{division}/p{project}": draw.randint(0, 4) for division in shares for project in range(25)}
+    tree, moments = tree_of(shares), sorted(draw.randrange(0, HORIZON // 4, 1800) for _ in range(400))
+    work = [_habits(draw, _work(draw, job, at, tree, nodes)) for job, at in enumerate(moments, start=1)]
+    return Scenario(f"crowded {seed}", nodes, tree, work, HORIZON // 3, pass_interval_s=0)
+
+
+class Troubled(Engine):
+    """A replay with grants, which pay first, and with a node that fails and comes back."""
+
+    def __init__(self, scenario, policy, seed):
+        super().__init__(scenario, lambda snapshot, **options: policy(self.with_grants(snapshot), **options))
+        draw, accounts = Random(seed), list(scenario.tree.branches)
+        self.grants = [
+            (*draw.choices(accounts, k=2), draw.choice([2, 30]) * GPU_HOUR) for _ in range(seed % 4 // 2 * 2)
+        ]
+        failing, at = draw.choice(scenario.nodes), draw.randrange(scenario.horizon_s // 2)
+        self.outage = [(at, replace(failing, down_mgpu=failing.mgpu, instances=())), (at + 2 * HOUR, failing)]
+        self.outage = self.outage if seed % 5 == 4 else []
+
+    def with_grants(self, snapshot):
+        tree, charged, left, giving = snapshot.tree, dict(snapshot.balances.charged), Counter(), Counter()
+        unpaid = {account: charged[leaf] for account, leaf in tree.leaf.items()}
+        for giver, receiver, mgpu_s in self.grants:
+            paid = min(unpaid[receiver], mgpu_s)
+            unpaid[receiver] -= paid
+            for place in tree.levels(receiver):
+                charged[place] -= paid
+                left[place] += mgpu_s - paid
+            giving.update(dict.fromkeys(tree.levels(giver), mgpu_s // WEEK))
+        balances = replace(snapshot.balances, charged=charged, granted=+left, giving_mgpu=giving)
+        return replace(snapshot, balances=balances)
+
+    def steps(self):
+        for moment, node in self.outage:
+            while self.step(moment):
+                yield
+            self._change_node(moment, node)
+        while self.step():
+            yield
+
+    def _change_node(self, moment, node):
+        self.now, holdings = max(self.now, moment), self.world.holdings
+        for run, _ in holdings.on_node[node.id]:
+            self._close(run.job.id, self.now, "preempted")
+        nodes = [node if each.id == node.id else each for each in holdings.nodes.values()]
+        self.world.holdings = Holdings(nodes, holdings.runs.values(), self.now)
+        self._pace.wake(self.now, urgent=True)
+
+
+def _habits(draw, work):
+    saves_every_s = draw.choice([0, 0, 900, HOUR]) if work.job.needs.resumable else 0
+    restart_s = draw.choice([None, 0, 600])
+    return work._replace(job=replace(work.job, saves_every_s=saves_every_s, restart_s=restart_s))
 
 
 def _split_card(draw, node):

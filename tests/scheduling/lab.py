@@ -2,21 +2,24 @@
 
 import time
 from base64 import b64encode
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from accounts import clock
 from budgets.ledger import usage
 from budgets.pools import set_rules
-from budgets.units import GPU
+from budgets.units import GPU, HOUR
 from gpufund.loop import Scheduler
 from scheduling.backends.agent import sync
 from scheduling.intake.submission import Submission, submit_job
+from scheduling.live.lags import store_lags
 from scheduling.live.passes import run_pass
+from scheduling.live.snapshots import take_snapshot
 from scheduling.live.waiting import KeptQueue
 from scheduling.machines.nodes import enrol_node
 from scheduling.metering import tails
 from scheduling.models import Node
+from scheduling.policy.memory import Drift
 
 EPOCH = datetime(datetime.now(UTC).year + 2, 3, 3, 9, 20, tzinfo=UTC)
 """Later than the shares that the fixtures set on the real clock."""
@@ -168,6 +171,12 @@ class Lab:
             if not busy and self.pool.version == version:
                 return
         raise AssertionError("the scheduler and the agents never came to rest")
+
+    def put_behind(self, account):
+        """As after days of getting nothing, so that its first job is promised a start at once."""
+        snapshot = take_snapshot(self.pool)
+        drifts = {**snapshot.lags.funded, account.pk: Drift(1000 * GPU * HOUR)}
+        store_lags(self.pool, snapshot, replace(snapshot.lags, at=snapshot.now, funded=drifts))
 
     def skip(self, seconds):
         """Time passes, and nothing else happens."""

@@ -143,6 +143,7 @@ def test_a_hard_cap_holds_jobs_until_the_reset_and_cuts_no_run_short(lab, agent,
 def test_a_promise_that_was_made_before_the_cap_is_kept(lab, agent, tree, olga):
     lab.start(tree.vision, 8, min_runtime_s=8 * HOUR)
     lab.wait(6 * HOUR)
+    lab.put_behind(tree.pretraining)
     promised = lab.submit(tree.pretraining, 8)
     lab.settle()
     assert promised.promises.exists()

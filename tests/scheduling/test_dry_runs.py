@@ -42,6 +42,7 @@ def test_on_free_gpus_it_starts_at_once_and_nothing_is_stored(cli, lab, agent):
 def test_it_foresees_the_promise_and_that_fewer_gpus_start_at_once(lab, agent, tree):
     lab.start(tree.vision, 6, min_runtime_s=8 * HOUR)
     lab.wait(HOUR)
+    lab.put_behind(tree.pretraining)
     answer = foresee(lab, tree.pretraining, 8)
     assert answer.outlook[0].startswith(f"It would be promised a start by {EPOCH:%Y-%m-%d} 17:21:30")
     assert "With a minimum runtime of 5m, it would start no sooner." in answer.outlook

@@ -84,6 +84,7 @@ def test_a_time_limit_that_came_before_the_order_to_stop_wins(lab, agent, tree, 
 def test_a_run_that_is_preempted_at_its_time_limit_has_timed_out(lab, agent, tree, limit_s, outcome):
     job = lab.start(tree.vision, 8, min_runtime_s=600, time_limit_s=limit_s)
     agent.process(job).order["time_left_s"] += 1  # The node began counting later in that second.
+    lab.put_behind(tree.pretraining)
     lab.submit(tree.pretraining, 8, time_limit_s=600)
     lab.wait(600)
     assert (state(job), outcomes(job)) == (outcome, [outcome])
@@ -104,6 +105,7 @@ def test_a_pending_run_counts_as_started_now_and_costs_nothing_if_cancelled(lab,
 def test_cancelling_withdraws_the_promise_and_erases_the_environment(lab, agent, tree, olga):
     lab.start(tree.vision, 8, min_runtime_s=8 * HOUR)
     lab.wait(HOUR)
+    lab.put_behind(tree.pretraining)
     job = lab.submit(tree.pretraining, 8, environment={"KEY": "secret"})
     lab.settle()
     assert job.promises.get().state == "open"

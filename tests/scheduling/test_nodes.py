@@ -130,6 +130,7 @@ def test_only_an_empty_node_moves_or_retires_and_its_past_is_kept(lab, agent, tr
 def test_a_promise_on_a_node_that_goes_silent_is_recorded_as_missed(lab, agent, tree):
     lab.start(tree.vision, 8, min_runtime_s=8 * HOUR)
     lab.wait(HOUR)
+    lab.put_behind(tree.pretraining)
     job = lab.submit(tree.pretraining, 8)
     lab.settle()
     lab.silence(agent)

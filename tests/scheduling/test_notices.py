@@ -56,6 +56,7 @@ def test_a_sweep_of_1000_jobs_makes_one_short_notice(lab, agent, tree, olga):
 def test_a_missed_promise_is_told_with_its_cause(lab, agent, tree, olga):
     lab.start(tree.vision, 8, min_runtime_s=8 * HOUR)
     lab.wait(6 * HOUR)
+    lab.put_behind(tree.pretraining)
     promised = lab.submit(tree.pretraining, 8)
     lab.settle()
     lab.silence(agent)

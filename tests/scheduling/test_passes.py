@@ -133,7 +133,7 @@ def test_an_idle_tick_is_one_query_and_a_submission_wakes_the_next(
 
 def test_the_loop_wakes_when_a_protection_ends(lab, agent, tree):
     lab.set(min_runtime_floor="1s", window="100s")
-    first = lab.start(tree.vision, 8, min_runtime_s=7)
+    first = lab.start(tree.vision, 8, min_runtime_s=7, resumable=True)
     lab.submit(tree.pretraining, 8, min_runtime_s=1)
     tick_until(lab, 9)
     run = first.runs.get()

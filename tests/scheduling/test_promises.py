@@ -33,6 +33,7 @@ def promised(lab, agent, tree):
     for hours in (7, 8):
         lab.start(tree.vision, 3, min_runtime_s=hours * HOUR, resumable=True)
     lab.wait(6 * HOUR)
+    lab.put_behind(tree.pretraining)
     job = lab.submit(tree.pretraining, 8)
     lab.settle()
     return job
@@ -81,6 +82,7 @@ def test_g6_and_g9_hold_through_a_random_live_history(lab, tree, seed):
     lab.set(window="4h", min_runtime_floor="1m", turn="20m", quick_lane=str(seed))
     for takes_s in (0, 60):
         lab.add_node(4).stop_takes_s = takes_s
+    lab.put_behind(tree.vision)
     for _ in range(10):
         funding = pick([{"unprotected": True}, *({"min_runtime_s": n * MINUTE} for n in (10, 25, 25))])
         account = pick([tree.vision, tree.pretraining, tree.data, tree.language])

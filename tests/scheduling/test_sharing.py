@@ -7,6 +7,7 @@ from django.urls import reverse
 from accounts.errors import Refused
 from budgets.units import GPU, HOUR, MINUTE
 from scheduling.jobs import cancel_job
+from scheduling.live.passes import run_pass
 from scheduling.live.snapshots import take_snapshot
 from scheduling.models import Allocation, Cluster, Device
 from scheduling.models.clusters import Partition
@@ -252,3 +253,13 @@ def test_a_guests_gpu_goes_to_nobody_until_it_has_left(lab, tree, loan):
     assert (state(guest), state(waiting)) == ("running", "queued")
     lab.wait(10)
     assert (state(guest), state(waiting)) == ("queued", "running")
+
+
+@pytest.mark.parametrize("trouble", [{"blocked": "A foreign process is on it."}, {"installed": False}])
+def test_a_card_that_is_blocked_or_gone_takes_no_more_fractions(lab, agent, tree, trouble):
+    first = lab.start(tree.vision, 0.25)
+    bad = first.runs.get().allocations.get().device
+    Device.objects.filter(pk=bad.pk).update(**trouble)
+    second = lab.submit(tree.vision, 0.25)
+    run_pass(lab.pool)
+    assert second.runs.get().allocations.get().device != bad

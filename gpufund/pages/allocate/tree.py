@@ -10,7 +10,7 @@ from budgets.models import Pool
 from budgets.percent import format_percent
 from budgets.prices import format_money, format_price, price_at
 from budgets.siblings import weekly_gpu_hours
-from budgets.units import GPU, format_gpus
+from budgets.units import GPU, format_gpus, format_lag
 from gpufund.pages.allocate.screen import chosen_pool, screen
 from scheduling.allocating.overview import AccountBudget, budgets_for
 
@@ -66,5 +66,6 @@ def _figures(budget: AccountBudget) -> dict[str, str]:
         "hours": f"{budget.weekly_gpu_hours:,.1f}",
         "cost": "" if budget.weekly_cost is None else format_money(budget.weekly_cost),
         "standing": "" if budget.standing is None else f"{budget.standing:.2f}",
+        "lag": "" if budget.lag_s is None else format_lag(budget.lag_s),
         "demand": f"{format_gpus(budget.waiting_mgpu)} in {jobs}" if budget.waiting_jobs else "",
     }

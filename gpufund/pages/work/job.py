@@ -16,6 +16,7 @@ from accounts.models import Person, Role
 from accounts.pages import page
 from gpufund.pages.work.rows import Row, nodes_of
 from scheduling.api.job_serializers import shown_jobs
+from scheduling.habits import describe_restart, describe_saves
 from scheduling.jobs import cancel_job
 from scheduling.logs import log_size, read_log
 from scheduling.metering import time_held
@@ -44,6 +45,8 @@ def job_page(request: HttpRequest, person: Person, number: int) -> HttpResponse:
         "job": job,
         "row": row,
         "reasons": explain_job(job),
+        "saves": describe_saves(job),
+        "restart": describe_restart(job),
         "runs": [(run, nodes_of(run), *time_held(run, now)) for run in row.runs],
         "decisions": job.decisions.order_by("-id")[:MOST_DECISIONS],
         "cost": job_costs([job], now)[job.pk],

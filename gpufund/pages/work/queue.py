@@ -1,4 +1,4 @@
-"""A pool's queue: who waits and why, who runs, and the standings that set the order."""
+"""A pool's queue: who waits and why, who runs, and the lags that set the order."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -30,12 +30,11 @@ class Waiting(NamedTuple):
     """None for a job that is set aside, and so has no turn yet."""
     standing: float | None
     reasons: list[str]
+    lag_s: int | None = None
 
     @property
     def gist(self) -> str:
-        """The first reason that is about this job, where most are about the whole pool."""
-        own = (each for each in self.reasons if each.startswith(("It is ", "It cannot ", "It waits ")))
-        return next(own, self.reasons[0])
+        return self.reasons[0]
 
 
 class Contender(NamedTuple):
@@ -63,12 +62,13 @@ def queue(request: HttpRequest, person: Person) -> HttpResponse:
     now = clock.now()
     rows = {job.pk: Row(job, now) for job in shown_jobs().filter(pk__in=[*dict(waiting), *running])}
     standings = _standings(snapshot, held | wanted)
-    lowest = runways(pool, snapshot, [*standings][:MOST_STANDINGS])
+    listed = runways(pool, snapshot, [*standings][:MOST_STANDINGS])
 
     def describe(job: int, position: int | None) -> Waiting:
-        return Waiting(
-            rows[job], position, standings[accounts[job]] if position else None, reasons.get(job, [])
-        )
+        if not position:
+            return Waiting(rows[job], None, None, [])
+        figures = standings[accounts[job]]
+        return Waiting(rows[job], position, figures.standing, reasons[job], figures.lag_s)
 
     context = {
         "title": "Queue",
@@ -78,8 +78,8 @@ def queue(request: HttpRequest, person: Person) -> HttpResponse:
         "waiting": [describe(*place) for place in waiting],
         "running_page": running,
         "running": [rows[job] for job in running],
-        "contenders": [Contender(runway, held[each], wanted[each]) for each, runway in lowest.items()],
-        "unlisted": len(standings) - len(lowest),
+        "contenders": [Contender(runway, held[each], wanted[each]) for each, runway in listed.items()],
+        "unlisted": len(standings) - len(listed),
         "healthy_mgpu": snapshot.holdings.layout.healthy_mgpu,
         "held_mgpu": held.total(),
         "waiting_mgpu": wanted.total(),
@@ -88,8 +88,10 @@ def queue(request: HttpRequest, person: Person) -> HttpResponse:
     return render(request, "work/queue.html", context)
 
 
-def _standings(snapshot: policy.Snapshot, accounts: Iterable[int]) -> dict[int, float | None]:
-    """The lowest first. Everyone may see those of the accounts that contend, as in `gpufund why`."""
+def _standings(snapshot: policy.Snapshot, accounts: Iterable[int]) -> dict[int, policy.Standing]:
+    """The furthest behind first. Everyone may see those of the accounts that contend, as in `gpufund why`."""
     figures = policy.standings(snapshot)
-    found = [(account, figures[snapshot.tree.leaf[account]].standing) for account in sorted(accounts)]
-    return dict(sorted(found, key=lambda each: (each[1] is None, each[1])))
+    found = [(account, figures[snapshot.tree.leaf[account]]) for account in sorted(accounts)]
+    return dict(
+        sorted(found, key=lambda each: (each[1].lag_s is None, -(each[1].lag_s or 0) - each[1].credit_s))
+    )

@@ -1,0 +1,1 @@
+"""Replaced functions and classes of earlier releases, adapted to today's code. See `accounts.moved`."""

@@ -1,0 +1,52 @@
+"""What a preemption throws away, in milli-GPU-seconds."""
+
+from budgets.rules import Rules
+from budgets.units import MINUTE
+from scheduling.policy.model import Run
+
+UNRESUMABLE_WEIGHT = 4
+UNRESUMABLE_EXTRA_S = 15 * MINUTE
+"""Losing a run for good is worse than its time so far, even if it has just begun."""
+DOUBLES_AFTER = 2
+"""A job is twice as dear after each so many preemptions, so that they are spread over many jobs."""
+REMEMBERED_WINDOWS = 2
+
+
+def unsaved_s(run: Run, now: int) -> int:
+    """The progress that preempting a run would lose. Where its saves are not seen, half of their interval."""
+    if not run.job.needs.resumable:
+        return now - run.started
+    if run.saved is None:
+        return min(run.job.saves_every_s // 2, now - run.started)
+    return max(now - max(run.saved, run.started), 0)
+
+
+def loss(run: Run, rules: Rules, now: int) -> int:
+    """The pool's caps keep a job from buying safety by hiding its saves or restarting slowly."""
+    job, lost_s = run.job, unsaved_s(run, now)
+    if not job.needs.resumable:
+        return job.needs.mgpu * (rules.grace_s + UNRESUMABLE_WEIGHT * (lost_s + UNRESUMABLE_EXTRA_S))
+    restart_s = (
+        rules.restart_cost_s if job.restart_s is None else min(job.restart_s, rules.restart_cost_cap_s)
+    )
+    return job.needs.mgpu * (rules.grace_s + restart_s + min(lost_s, rules.saves_every_cap_s))
+
+
+def cost(run: Run, rules: Rules, now: int) -> float:
+    """The loss, raised for each time that the job was preempted lately."""
+    return loss(run, rules, now) * wear(run, rules, now) if run.preempted else loss(run, rules, now)
+
+
+def wear(run: Run, rules: Rules, now: int) -> float:
+    return float(2 ** (min(preempted_lately(run, rules, now), 100) / DOUBLES_AFTER))
+
+
+def preempted_lately(run: Run, rules: Rules, now: int) -> int:
+    return sum([now - at < REMEMBERED_WINDOWS * rules.window_s for at in run.preempted])
+
+
+def next_save(run: Run, now: int) -> int | None:
+    """When a run whose saves are seen should save again. One that is late is expected at any moment."""
+    if run.saved is None or not run.job.saves_every_s:
+        return None
+    return max(run.saved + run.job.saves_every_s, now + 1)

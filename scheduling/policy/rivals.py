@@ -1,0 +1,83 @@
+"""The runs that jobs might preempt, sorted once for all who ask until the draft changes."""
+
+from functools import cached_property
+
+from scheduling.policy.books import price
+from scheduling.policy.draft import Draft
+from scheduling.policy.extras import is_extra
+from scheduling.policy.losses import preempted_lately
+from scheduling.policy.model import Run
+from scheduling.policy.placement import Deadlines, Search
+
+WORN_AFTER = 6
+"""After this many preemptions, a job that asked to be unprotected is spared by most."""
+
+
+class Rivals:
+    def __init__(self, draft: Draft) -> None:
+        self.draft, self.changes = draft, draft.changes
+        self.deadlines: Deadlines = {}
+
+    def with_nodes_unseen(self) -> "Rivals":
+        """For a job whose promise is about to be lifted. That changes only its own nodes and account."""
+        twin = Rivals(self.draft)
+        twin.funded = self.funded
+        return twin
+
+    @cached_property
+    def funded(self) -> list[tuple[float, int, Run]]:
+        """Runs outside protection that asked for funding, by their accounts' lag halfway to losing them."""
+        draft, found = self.draft, []
+        for group in (draft.holdings.funded, draft.holdings.lapsed):
+            for account, runs in group.items():
+                lag_s, per_mgpu_s = draft.lag.of(account), draft.lag.halfway_s(account, 1)
+                found += [(lag_s + per_mgpu_s * run.job.needs.mgpu, job, run) for job, run in runs.items()]
+        return sorted(found)
+
+    @cached_property
+    def spent(self) -> list[Run]:
+        """Those of them that go on free of charge because their budget is spent."""
+        lapsed, is_solvent = self.draft.holdings.lapsed.items(), self.draft.books.is_solvent
+        return [run for account, runs in lapsed if not is_solvent(account) for run in runs.values()]
+
+    @cached_property
+    def volunteers(self) -> list[Run]:
+        """Those that asked to be unprotected, and yield at once to any job that pays."""
+        return [run for run in self._spare if not self._is_worn(run)]
+
+    @cached_property
+    def worn(self) -> list[Run]:
+        """Those that have done so too often, and now yield like spent ones."""
+        return list(filter(self._is_worn, self._spare))
+
+    @cached_property
+    def _spare(self) -> list[Run]:
+        return [run for runs in self.draft.holdings.spare.values() for run in runs.values()]
+
+    def _is_worn(self, run: Run) -> bool:
+        rules, now = self.draft.rules, self.draft.now
+        return len(run.preempted) >= WORN_AFTER and preempted_lately(run, rules, now) >= WORN_AFTER
+
+    @cached_property
+    def on_spare_time(self) -> list[Run]:
+        """Unprotected runs that have had their turn, and whose jobs could not pay their way straight back."""
+        can_spend = self.draft.books.can_spend
+        runs = self._spare + [run for run in self.spent if price(run.job) > can_spend(run.job.account)]
+        return list(filter(self.has_had_turn, runs))
+
+    @cached_property
+    def sheltered(self) -> list[int]:
+        lapsed = self.draft.holdings.lapsed.values()
+        return [job for runs in lapsed for job, run in runs.items() if self.draft.is_sheltered(run)]
+
+    def has_had_turn(self, run: Run) -> bool:
+        rules = self.draft.rules
+        return self.draft.now - run.started >= (rules.resize_after_s if is_extra(run) else rules.turn_s)
+
+    @cached_property
+    def free(self) -> Search:
+        return Search(self.draft, (), self.deadlines)
+
+    @cached_property
+    def free_or_volunteered(self) -> Search:
+        return Search(self.draft, self.volunteers, self.deadlines) if self.volunteers else self.free
