@@ -43,7 +43,7 @@ def test_the_queue_is_in_order_with_standings_lags_and_reasons(client, lab, agen
     shown = read(client, nat, "/queue/")
     assert shown.index("newer") < shown.index("older") < shown.index("holder")
     assert "It is promised a start within" in shown
-    assert "standing 0.16, 6 hours ahead" in shown
+    assert "standing 0.16,</span> 6 hours ahead" in shown
     assert client.get("/queue/?pool=nowhere").status_code == 404
 
 
@@ -97,6 +97,19 @@ def test_queries_do_not_grow_with_jobs(client, lab, agent, tree, ana):
         return len(queries)
 
     assert count_with_more_jobs(2) == count_with_more_jobs(4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["/queue/", "/work/"])
+def test_lags_fit_on_a_phone(browse, lab, agent, tree, ana, path):
+    lab.start(tree.pretraining, 8, person=ana, min_runtime_s=8 * HOUR)
+    lab.put_behind(tree.vision)
+    lab.submit(tree.vision, 8)
+    lab.settle()
+
+    page = browse(ana, path, viewport=PHONE)
+    page.get_by_text("hours ahead").first.wait_for()
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
 
 
 @pytest.mark.slow
