@@ -36,12 +36,7 @@ class Rules:
     # Budgets and protection
     window_s: int = _duration(7 * DAY, 1, 366 * DAY, "How far back use counts")
     overdraft: float = _fraction(0.25, 0, 10, "How far past its budget an account may buy protection")
-    margin: float = _fraction(
-        0.05,
-        0.001,
-        1,
-        "The lead that preempts a funded run, in days of lag; also the budget that funds one again",
-    )
+    margin: float = _fraction(0.05, 0.001, 1, "How clear a lead must be to preempt a funded run")
     min_runtime_default_s: int = _duration(HOUR, 1, MONTH, "The minimum runtime of a job that declares none")
     min_runtime_floor_s: int = _duration(5 * MINUTE, 0, DAY, "The shortest minimum runtime")
     min_runtime_cap_s: int = _duration(8 * HOUR, 1, MONTH, "The longest minimum runtime")

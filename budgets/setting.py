@@ -33,7 +33,7 @@ class Number(Setting):
     most: float
 
     def parse(self, key: str, text: str) -> float:
-        value = parse_duration(text) if self.kind == "duration" else self._parse_number(key, text.strip())
+        value = self._parse_number(key, text.strip())
         if not self.least <= value <= self.most:
             raise Refused(
                 f"{key}={text} is out of range. Give a value from {self.show(self.least)} "
@@ -43,9 +43,13 @@ class Number(Setting):
 
     def _parse_number(self, key: str, text: str) -> float:
         try:
+            if self.kind == "duration":
+                return parse_duration(text)
             if self.kind == "count":
                 return int(text)
             return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        except Refused as refusal:
+            raise Refused(f"{key}: {refusal}") from None
         except ValueError:
             example = "a whole number" if self.kind == "count" else "a fraction, like 0.25 or 25%"
             raise Refused(f"{key}={text} cannot be read. Give {example}.") from None

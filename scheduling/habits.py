@@ -37,6 +37,12 @@ def _follows_warning(run: Run) -> bool:
     return bool(run.saved_at and run.stop_ordered_at and run.saved_at >= run.stop_ordered_at)
 
 
+def first_save_s(job: Job) -> int:
+    """How long after its start a run should first save, or 0."""
+    every_s = job.known_saves_every_s
+    return every_s + (job.known_restart_s or 0) if every_s else 0
+
+
 def describe_saves(job: Job) -> str:
     every_s = job.known_saves_every_s
     if every_s is None:

@@ -28,8 +28,8 @@ class CheckpointWatch:
         self._unsettled_s: float | None = None
         """The latest change at the last look, if that was new."""
         self._changing_since_s = 0.0
-        self._next_save_s = math.inf
-        """When it should save again, if it keeps its pace. Looks come quickly from then on."""
+        self._next_save_s = self._latest_s + (job.get("first_save_s") or math.inf)
+        """When it should save next, if it keeps its pace. Looks come quickly from then on."""
         self._answer: int | None = None
         self._pause_s = 1.0
         self._next_look_s = uptime_s() + self._pause_s

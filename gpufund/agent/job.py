@@ -7,7 +7,7 @@ import termios
 import warnings  # noqa: F401  os.execvpe imports it late, when the owner may be unable to read Python's files
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn, TypedDict
+from typing import NoReturn, NotRequired, TypedDict
 
 CANNOT_RUN = 126
 NOT_FOUND = 127
@@ -37,6 +37,7 @@ class Job(TypedDict):
     checkpoint_dir_is_chosen: bool
     """Its owner named the directory, so it is made with its parents, and never removed."""
     resumable: bool
+    first_save_s: NotRequired[int]
     session: str
     time_left_s: int | None
     grace_s: int

@@ -42,6 +42,7 @@ def describe_job(run: WantedRun, launch: Launch, orders: Orders, uids: range | N
         "checkpoint_dirs": [chosen] if chosen else [str(Path(place, checkpoints)) for place in places],
         "checkpoint_dir_is_chosen": bool(chosen),
         "resumable": launch.get("resumable", False),
+        "first_save_s": launch.get("first_save_s", 0),
         "session": launch.get("session", ""),
         "time_left_s": run["time_left_s"],
         "grace_s": run["grace_s"],

@@ -86,7 +86,7 @@ def _print_scores(scenario: "Scenario", trials: "dict[str, Trial]") -> None:
     say(f"{scenario.name}: {describe(scenario, first)}\n")
     print_table(("simulated", *scores), side_by_side(scores), right=scores)
     if len(scores) == 1 and first.worst_account:
-        say(f"\nThe account served worst is {first.worst_account}.")
+        say(f"\nOf the accounts owed 24 GPU-hours or more, {first.worst_account} was served worst.")
 
 
 def _print_refusals(trial: "Trial", *, listed: bool) -> None:

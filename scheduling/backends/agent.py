@@ -17,7 +17,7 @@ from accounts.errors import Forbidden
 from budgets.units import GPU
 from scheduling.backends.inventory import inventory_changes, store_inventory
 from scheduling.backends.protocol import Launch, LogChunk, Orders, Report, RunReport, Share, WantedRun
-from scheduling.habits import record_save, record_stop
+from scheduling.habits import first_save_s, record_save, record_stop
 from scheduling.intake.eligibility import unix_users
 from scheduling.jobs import warn_session
 from scheduling.live.lending import record_eviction
@@ -241,6 +241,7 @@ class _Exchange:
             "unix_user": users.get(job.person_id),
             "resumable": job.resumable,
             "checkpoint_dir": job.checkpoint_dir,
+            "first_save_s": first_save_s(job),
             "session": job.session,
         }
 

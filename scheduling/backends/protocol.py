@@ -98,6 +98,8 @@ class Launch(TypedDict):
     resumable: NotRequired[bool]
     checkpoint_dir: NotRequired[str]
     """Empty for the agent to make one."""
+    first_save_s: NotRequired[int]
+    """How long after its start it should first save. 0 if that is not known."""
     session: NotRequired[str]
     """`shell` gets a terminal, and `notebook` a port."""
 

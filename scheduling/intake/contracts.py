@@ -71,8 +71,8 @@ def _protection(draft: Draft, job: policy.Job) -> str:
     if not job.needs.resumable or draft.house.uses_lane(job):
         return protection
     return (
-        f"{protection} If it can start sooner on GPUs that are kept for quick jobs or a promise, it does: "
-        "that time is free of charge, and those may preempt it."
+        f"{protection} It may start sooner, free of charge, on idle GPUs that are kept for quick or promised "
+        "jobs, and those jobs can then preempt it."
     )
 
 
@@ -106,5 +106,5 @@ def _protection_warning(job: Job, snapshot: policy.Snapshot) -> list[str]:
     return [
         f"It cannot resume, and may outlive its protection. If it needs more than "
         f"{format_duration(job.min_runtime_s)}, give it --checkpoint-dir or a --min-runtime of up to {cap}, "
-        f"or ask for longer with `gpufund request protection {job.pk or 'JOB'} DURATION`."
+        f"or ask for longer with `gpufund request protection {job.pk or 'JOB'} DURATION --reason WHY`."
     ]

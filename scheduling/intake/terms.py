@@ -134,7 +134,7 @@ def _check_habits(submission: Submission, rules: Rules) -> None:
             most = format_duration(most_s)
             raise Refused(
                 f"{option} {format_duration(given_s)} is over the {most} that this pool counts ({setting}). "
-                f"Give {most} or less, or ask an operator to raise it."
+                f"Give {most}, which is all that would count, or ask an operator to raise it."
             )
 
 
@@ -183,7 +183,7 @@ def min_runtime(submission: Submission, rules: Rules) -> tuple[int, list[str]]:
             f"A minimum runtime of {format_duration(given_s)} is over this pool's cap of "
             f"{format_duration(rules.min_runtime_cap_s)}. Ask for less: the job still runs on after it, "
             "until it is preempted. If it cannot checkpoint, submit it at the cap "
-            "and run `gpufund request protection JOB DURATION`."
+            "and run `gpufund request protection JOB DURATION --reason WHY`."
         )
     if asked_s in (None, given_s):
         return given_s, []

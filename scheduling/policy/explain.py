@@ -2,18 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from typing import Any
 
 from accounts.errors import Refused
 from budgets.units import GPU, MINUTE, format_duration, format_gpu_time, format_gpus
 from scheduling.policy import reasons
 from scheduling.policy.admission import check_fit, check_price
+from scheduling.policy.advice import free_for, is_in_lane, what_would_help
 from scheduling.policy.books import price
 from scheduling.policy.draft import Draft
+from scheduling.policy.itemise import itemise
 from scheduling.policy.lane import QuickLane, lane_allows
 from scheduling.policy.model import Job, Promise
-from scheduling.policy.offers import bill, offers_of_first
+from scheduling.policy.offers import QUICK_LOSS_MGPU_S, offers_of_first
 from scheduling.policy.order import Turn
 from scheduling.policy.planner import Round, last_round
 from scheduling.policy.snapshot import Snapshot
@@ -54,10 +54,13 @@ def _explain(latest: Round, job: Job) -> list[str]:
         return _over_limit(draft, job)
     if isinstance(wait, Opening) or wait is Wait.NO_ROOM:
         unpaid = why_unpaid(draft, job.account, job.needs, Turn.PROMISED) if job.needs.resumable else None
-        causes = _no_room(latest, job, first) + _unpaid(draft, job, first, unpaid)
+        causes = (
+            _no_quick_room(latest, job, first) if is_in_lane(draft, job) else _no_room(latest, job, first)
+        )
+        causes += _unpaid(draft, job, first, unpaid)
     else:
         causes = _unpaid(draft, job, first, wait)
-    return [*causes, *_room(draft, job), *_house_rules(draft, job), *_what_would_help(latest, job, turn)]
+    return [*causes, *_room(draft, job), *_house_rules(draft, job), *what_would_help(latest, job, turn)]
 
 
 def _promised(draft: Draft, promise: Promise) -> list[str]:
@@ -76,6 +79,11 @@ def _promised(draft: Draft, promise: Promise) -> list[str]:
 
 def _over_limit(draft: Draft, job: Job) -> list[str]:
     most, held = draft.rules.person_gpus * GPU, draft.house.held_by_person()[job.person]
+    if job.needs.mgpu > most:
+        return [
+            f"One person may now hold {format_gpus(most)} at once (person_gpus), and it needs more.",
+            "What would help: cancelling it and asking for fewer; an operator raising the limit.",
+        ]
     fewer = f"; asking for at most {format_gpus(most - held)}" if most - held >= GPU else ""
     return [
         f"One person may hold {format_gpus(most)} at once (person_gpus), "
@@ -105,6 +113,16 @@ def _first_is(draft: Draft, first: Job) -> str:
     return f"Job {first.id} is first in its account ({_ORDERS[draft.rules.account_order]})"
 
 
+def _no_quick_room(latest: Round, job: Job, first: Job | None) -> list[str]:
+    if not cheapest_room(latest.rivals, job, latest.draft.holdings.exposed(), pays=True):
+        return [_protected(latest.draft)]
+    return [
+        "A quick job preempts at once only runs that asked to be unprotected, or that can resume and lose at "
+        f"most {format_gpu_time(QUICK_LOSS_MGPU_S)}. None can make room, so it waits like any other job.",
+        *_no_room(latest, job, first),
+    ]
+
+
 def _no_room(latest: Round, job: Job, first: Job | None) -> list[str]:
     draft, rivals = latest.draft, latest.rivals
     if not job.needs.min_runtime_s:
@@ -121,12 +139,8 @@ def _no_room(latest: Round, job: Job, first: Job | None) -> list[str]:
     pays = why_unpaid(draft, job.account, job.needs, Turn.PROMISED) is None
     offers = offers_of(rivals, job, Turn.FIRST, pays=pays)
     if room := cheapest_room(rivals, job, [draft.holdings.runs[each] for each in offers], pays=pays):
-        costs, offered = bill(draft, job, room.victims, offers)
-        main = (
-            f"Making room for it now would cost others {format_gpu_time(costs)}, and it may cost them "
-            f"only {format_gpu_time(offered)}. That grows as it waits, and runs cost less just after a save."
-        )
-        return [main, _standing(draft, job), *_objections(latest, job, pays)]
+        sums = itemise(draft, job, room.victims, offers)
+        return [*sums, _standing(draft, job), *_objections(latest, job, pays)]
     if room := cheapest_room(rivals, job, draft.holdings.exposed(), pays=pays):
         accounts = sorted({run.job.account for run in room.victims if run.job.id not in offers})
         objections = list(_objections(latest, job, pays))
@@ -139,9 +153,9 @@ def _no_room(latest: Round, job: Job, first: Job | None) -> list[str]:
 
 
 def _standing(draft: Draft, job: Job) -> str:
-    leaf, waited_s = draft.tree.leaf[job.account], draft.first_for_s(job) // MINUTE * MINUTE
-    waited = f" This job has been its first for {format_duration(waited_s)}." if waited_s else ""
-    return f"{reasons.lag_of(draft, job.account)}, and {reasons.standing_of(draft, leaf)}.{waited}"
+    waited_s = draft.first_for_s(job) // MINUTE * MINUTE
+    waited = f" This job has been first in its account for {format_duration(waited_s)}." if waited_s else ""
+    return f"{reasons.lag_and_standing(draft, job.account)}.{waited}"
 
 
 def _rival(draft: Draft, job: Job, other: int) -> str:
@@ -171,18 +185,8 @@ def _protected(draft: Draft) -> str:
     return f"It waits for protected runs. They hold {gpus}, and the first protection ends in {ends}."
 
 
-def _free(draft: Draft, job: Job) -> list[int]:
-    """The free GPUs on each node that is open to the job."""
-    until = draft.stay_until(job.needs, funded=False)
-    return [
-        draft.room.unclaimed(node)
-        for _, node in draft.holdings.holes
-        if node not in job.needs.barred and (draft.room.closes(draft.holdings.nodes[node]) or until) >= until
-    ]
-
-
 def _room(draft: Draft, job: Job) -> Iterator[str]:
-    free = _free(draft, job)
+    free = free_for(draft, job)
     nodes = sum(part.nodes for part in draft.layout.parts(job.needs))
     spread = f", at most {format_gpus(max(*free, 0))} on one node" if len(free) > 1 else ""
     yield (
@@ -229,55 +233,3 @@ def _quick_lane(draft: Draft, job: Job) -> Iterator[str]:
             f"The quick lane takes {format_gpus(draft.layout.largest_mgpu)} from one person, and one job at "
             "a time where the account is above its share. This job follows when an earlier one ends."
         )
-
-
-def _what_would_help(latest: Round, job: Job, turn: Turn) -> Iterator[str]:
-    """Only changes with which the job would start now, and those that are for others to make."""
-    draft = latest.draft
-    if len(draft.layout.draining) == len(draft.layout.nodes):
-        yield "What would help: an operator resuming a node."
-        return
-    ideas = [
-        idea
-        for idea, changed, its_turn in _changes(draft, job, turn)
-        if isinstance(try_start(latest.rivals, changed, its_turn), Opening)
-    ]
-    if reasons.shortfall(draft, job):
-        ideas.append("a grant or a larger share (`gpufund request`)")
-    if ideas:
-        yield f"What would help: {'; '.join(ideas)}."
-
-
-def _changes(draft: Draft, job: Job, turn: Turn) -> Iterator[tuple[str, Job, Turn]]:
-    needs, rules, lane = job.needs, draft.rules, QuickLane(draft)
-    # A promised job is tried as a first one is, but without what has been saved up for the job itself.
-    turn = Turn.PROMISED if turn is Turn.FIRST and needs.min_runtime_s else turn
-
-    def asking(**changes: Any) -> Job:
-        return replace(job, needs=needs._replace(**changes))
-
-    if 0 < (most := max(_free(draft, job), default=0)) < needs.mgpu:
-        yield f"asking for at most {format_gpus(most)}", asking(mgpu=most, cpus=0, memory_mb=0), turn
-    if not needs.min_runtime_s:
-        runtime_s = min(
-            rules.min_runtime_default_s, job.time_limit_s or rules.min_runtime_cap_s, rules.min_runtime_cap_s
-        )
-        is_first = job.account not in draft.queue.funded
-        funded = asking(min_runtime_s=runtime_s)
-        if not why_unpaid(draft, job.account, funded.needs, Turn.LATER):
-            yield "asking for funding", funded, Turn.FIRST if is_first else Turn.LATER
-        return
-    funds = draft.books.can_spend(job.account) - draft.books.quick_reserve(job.account)
-    affordable_s = int(funds // needs.mgpu)
-    if max(rules.min_runtime_floor_s, 1) <= affordable_s < needs.min_runtime_s:
-        shorter = asking(min_runtime_s=affordable_s)
-        yield f"a minimum runtime of {format_duration(affordable_s)} or less", shorter, turn
-    if not needs.resumable and why_unpaid(draft, job.account, needs, turn):
-        yield "making it resumable", asking(resumable=True), Turn.BACKFILL
-    quick = replace(
-        asking(min_runtime_s=min(needs.min_runtime_s, rules.quick_limit_s)), time_limit_s=rules.quick_limit_s
-    )
-    has_place = lane.has_allowance(job.account) and lane.has_place(job.account, job.person, needs.mgpu)
-    if has_place and draft.house.uses_lane(quick) and not draft.house.uses_lane(job):
-        limit = format_duration(rules.quick_limit_s)
-        yield f"a time limit of {limit} or less, which makes it a quick job", quick, Turn.QUICK

@@ -22,14 +22,17 @@ def unsaved_s(run: Run, now: int) -> int:
 
 
 def loss(run: Run, rules: Rules, now: int) -> int:
+    needs = run.job.needs
+    if not needs.resumable:
+        return needs.mgpu * (rules.grace_s + UNRESUMABLE_WEIGHT * (unsaved_s(run, now) + UNRESUMABLE_EXTRA_S))
+    return needs.mgpu * (rules.grace_s + sum(restart_and_unsaved_s(run, rules, now)))
+
+
+def restart_and_unsaved_s(run: Run, rules: Rules, now: int) -> tuple[int, int]:
     """The pool's caps keep a job from buying safety by hiding its saves or restarting slowly."""
-    job, lost_s = run.job, unsaved_s(run, now)
-    if not job.needs.resumable:
-        return job.needs.mgpu * (rules.grace_s + UNRESUMABLE_WEIGHT * (lost_s + UNRESUMABLE_EXTRA_S))
-    restart_s = (
-        rules.restart_cost_s if job.restart_s is None else min(job.restart_s, rules.restart_cost_cap_s)
-    )
-    return job.needs.mgpu * (rules.grace_s + restart_s + min(lost_s, rules.saves_every_cap_s))
+    own_s = run.job.restart_s
+    restart_s = rules.restart_cost_s if own_s is None else min(own_s, rules.restart_cost_cap_s)
+    return restart_s, min(unsaved_s(run, now), rules.saves_every_cap_s)
 
 
 def cost(run: Run, rules: Rules, now: int) -> float:

@@ -17,8 +17,11 @@ from scheduling.policy.order import Turn
 
 
 def standing_of(draft: Draft, place: int) -> str:
-    standing, name = draft.books.standing(place), draft.tree.name(place)
-    return f"{name} has no budget" if standing == inf else f"{name} stands at {standing:.2f}"
+    return f"{draft.tree.name(place)} {_stands(draft.books.standing(place))}"
+
+
+def _stands(standing: float) -> str:
+    return "has no budget" if standing == inf else f"stands at {standing:.2f}"
 
 
 def lag_of(draft: Draft, account: int, lag: Lag | None = None) -> str:
@@ -28,6 +31,10 @@ def lag_of(draft: Draft, account: int, lag: Lag | None = None) -> str:
         return f"{name} has no share"
     credit = f", with {format_hours(credit_s)} of credit" if credit_s >= HOUR / 2 else ""
     return f"{name} is {format_lag(lag.of(account) - credit_s)}{credit}"
+
+
+def lag_and_standing(draft: Draft, account: int) -> str:
+    return f"{lag_of(draft, account)}, and {_stands(draft.books.own_standing(account))}"
 
 
 def shortfall(draft: Draft, job: Job) -> str | None:
@@ -61,7 +68,7 @@ def _terms(draft: Draft, job: Job) -> str:
     return f"Unprotected, and charged like any funded job: {lane(draft)}, and it needs them (strict_lane)"
 
 
-def _job(draft: Draft, job: Job) -> str:
+def named(draft: Draft, job: Job) -> str:
     return f"job {job.id} ({draft.tree.name(job.account)}, {format_gpus(job.needs.mgpu)})"
 
 
@@ -74,8 +81,7 @@ def started(draft: Draft, job: Job, turn: Turn, *, pays: bool) -> str:
 
 
 def funded_start(draft: Draft, job: Job) -> str:
-    standing = standing_of(draft, draft.tree.leaf[job.account])
-    return f"{_terms(draft, job)}. Just before its start: {lag_of(draft, job.account)}, and {standing}."
+    return f"{_terms(draft, job)}. Just before its start: {lag_and_standing(draft, job.account)}."
 
 
 def _in_lane(draft: Draft, job: Job) -> str:
@@ -112,7 +118,7 @@ def promised(draft: Draft, promise: Promise) -> str:
     waited = format_duration(draft.first_for_s(job))
     return (
         f"Promised {format_gpus(job.needs.mgpu)} within {wait}: {lag_of(draft, job.account)}, "
-        f"and this job has been its first for {waited}."
+        f"and this job has been first in it for {waited}."
     )
 
 
@@ -126,7 +132,7 @@ def promise_kept(draft: Draft, promise: Promise) -> str:
     terms = _protected(job) if promise.funded else "Unprotected and free of charge"
     if not promise.funded and not draft.house.gets_protection(job.needs):
         terms = _terms(draft, job)
-    return f"{terms}. It started on the {format_gpus(job.needs.mgpu)} promised to it {ago} earlier."
+    return f"{terms}. It started on the {format_gpus(job.needs.mgpu)} set aside for it {ago} earlier."
 
 
 def missed(cause: str) -> str:
@@ -151,11 +157,11 @@ def preempted(
 
 def outranked(draft: Draft, job: Job, run: Run) -> str:
     if is_extra(run):
-        return f"It makes room for {_job(draft, job)}: GPUs beyond its minimum are never protected."
+        return f"It makes room for {named(draft, job)}: GPUs beyond its minimum are never protected."
     kind = "funded" if job.needs.min_runtime_s else "unprotected"
     lost = format_gpu_time(loss(run, draft.rules, draft.now))
     fate = f"It should lose about {lost}." if run.job.needs.resumable else "It cannot resume."
-    return f"Preempted for {kind} {_job(draft, job)}: {_rank(draft, job, run)}. {fate}"
+    return f"Preempted for {kind} {named(draft, job)}: {_rank(draft, job, run)}. {fate}"
 
 
 def _rank(draft: Draft, job: Job, run: Run) -> str:
@@ -193,22 +199,22 @@ def _rank_at_home(draft: Draft, job: Job, other: Job) -> str:
 
 
 def for_quick_job(draft: Draft, job: Job) -> str:
-    return f"Preempted outside protection for quick {_job(draft, job)}: {_in_lane(draft, job)}."
+    return f"Preempted outside protection for quick {named(draft, job)}: {_in_lane(draft, job)}."
 
 
 def for_reservation(draft: Draft, job: Job, reservation: Reservation) -> str:
-    return f"Preempted outside protection for {_job(draft, job)}, under the reservation “{reservation}”."
+    return f"Preempted outside protection for {named(draft, job)}, under the reservation “{reservation}”."
 
 
 def for_promise(draft: Draft, promise: Promise, run: Run) -> str:
     job = promise.job
     ago = format_duration(draft.now - promise.made)
-    return f"Preempted outside protection, to keep a promise to {_job(draft, job)} made {ago} earlier."
+    return f"Preempted outside protection, to keep a promise to {named(draft, job)} made {ago} earlier."
 
 
 def moved(draft: Draft, job: Job, slot: Slot) -> str:
     node = draft.holdings.nodes[slot.node].name
-    return f"Moved to node {node}, where it starts again at once, to open a node for {_job(draft, job)}."
+    return f"Moved to node {node}, where it starts again at once, to open a node for {named(draft, job)}."
 
 
 def resumes_after_move(job: Job, funded: bool) -> str:

@@ -19,6 +19,7 @@ from scheduling.simulator.scenario import OWN_SETTINGS, Scenario, Work
 
 LARGEST_FILE_BYTES = 256 * 1024 * 1024
 MOST_GPUS = 1_000_000
+_OPTION_NAMES = {"saves_every": "saves", "restart_cost": "restart"}
 _FILES = "nodes.csv, budgets.csv, jobs.csv and scenario.toml"
 
 
@@ -146,7 +147,10 @@ def _read_work(path: Path, tree: Tree) -> list[Work]:
     work: list[Work] = []
     columns = ("job", "submitted", "user", "account", "gpus", "duration", "min_runtime")
     optional = ("time_limit", "priority", "interactive", "idle_from", "idle_for", "saves", "restart")
-    for row in _rows(path, columns, optional):
+    for row in _rows(path, columns, (*optional, *_OPTION_NAMES)):
+        for wrong, right in _OPTION_NAMES.items():
+            if row.text(wrong):
+                raise row.refuse(f"the column {wrong} is called {right} in a scenario. Rename it.")
         name, user = _name(row, "job"), _name(row, "user", clean_user)
         _once(row, "job", name, lines)
         size, (resumable, saves_every_s) = _size(row), _saves(row)
@@ -190,7 +194,7 @@ def _needs(size: Size, min_runtime_s: int, resumable: bool) -> Needs:
 def _saves(row: Row) -> tuple[bool, int]:
     """Whether the job can resume, and the seconds between its saves if it does not save when warned."""
     text = row.text("saves").lower()
-    if text in ("", "warned", "never"):
+    if text in ("", "0", "warned", "never"):
         return text != "never", 0
     try:
         return True, _count(row, "saves", 1, LONGEST_DURATION_S)
@@ -213,4 +217,6 @@ def _yes(row: Row, column: str) -> bool:
 
 
 def _seconds(row: Row, column: str) -> int:
+    if re.fullmatch(r"[\d. ]+[a-z]+", row.text(column)):
+        raise row.refuse(f"{column} is {row.text(column)!r}. Give seconds with no unit, like 300.")
     return _count(row, column, 0, LONGEST_DURATION_S)

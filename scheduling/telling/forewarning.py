@@ -81,7 +81,7 @@ def _warn_of_protections(runs: list[Run], now: datetime) -> None:
                     people=[job.person],
                     subject=f"{job} cannot resume, and its protection ends at {format_moment(until)}",
                     body="It runs on after that, but if it is preempted it ends for good. To ask for longer, "
-                    f"use `gpufund request protection {job.pk} DURATION` or the job's page.",
+                    f"use `gpufund request protection {job.pk} DURATION --reason WHY` or the job's page.",
                     link=f"/jobs/{job.pk}/",
                     private=True,
                 )

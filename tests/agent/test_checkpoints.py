@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 DOCS = Path(__file__).parents[2] / "docs" / "checkpoints.md"
 
 
@@ -50,6 +52,16 @@ def test_a_checkpoint_that_is_still_being_written_is_no_save(node):
     saver = node.start(script, launch={"resumable": True, "checkpoint_dir": str(node.work / "saves")})
     node.sync_until(lambda: "saved_ago_s" in node.heard[saver])
     assert (node.work / "whole").exists()
+
+
+@pytest.mark.slow
+def test_a_first_save_is_looked_for_when_it_is_due(node):
+    """Left alone, the agent would look at 32 s and next at 49 s."""
+    launch = {"resumable": True, "checkpoint_dir": str(node.work / "saves"), "first_save_s": 35}
+    saver = node.start("sleep 35; touch saves/state; sleep 60", launch=launch)
+    time.sleep(35)
+    node.sync_until(lambda: "saved_ago_s" in node.heard[saver])
+    assert node.heard[saver]["saved_ago_s"] < 10
 
 
 def test_a_save_on_the_warning_is_reported_with_the_end(node):

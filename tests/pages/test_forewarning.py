@@ -66,7 +66,7 @@ def test_a_grant_lasts_even_where_the_share_is_overspent(lab, agent, tree, ana, 
 
 def test_only_a_job_that_cannot_resume_and_may_outlive_its_protection_is_warned(lab, agent, tree, ana):
     job, contract, _ = lab.receipt(tree.pretraining, person=ana)
-    assert f"gpufund request protection {job.pk} DURATION" in contract.terms[-1]
+    assert f"gpufund request protection {job.pk} DURATION --reason WHY" in contract.terms[-1]
     for safe in ({"resumable": True}, {"time_limit_s": HOUR}):
         assert "outlive" not in terms(lab, tree.pretraining, person=ana, **safe)
 

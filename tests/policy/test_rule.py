@@ -86,7 +86,11 @@ def test_each_hour_further_behind_lets_a_job_cost_others_more(hours, preempts):
     job = bench.submit("b", 8)
     assert bool(victims(bench.peek())) == preempts
     if not preempts:
-        assert "would cost others 1.47 GPU-hours, and it may cost them only 1.33 GPU-hours" in bench.why(job)
+        assert bench.why(job).startswith(
+            "Making room for it now would cost others 1.47 GPU-hours, which is over its offer of 1.33 "
+            "GPU-hours. Stopping job 1 (a, 8 GPUs) costs 1.47 GPU-hours: 1m of grace, 10m to restart and "
+            "0s of unsaved work. The offer is 8 GPUs × 10m, for a gap in lag of 8.0 hours."
+        )
 
 
 def test_a_run_that_saves_now_and_then_is_stopped_just_after_a_save():

@@ -1,9 +1,12 @@
 """The order that people are shown, and what they are told of a wait."""
 
+from dataclasses import replace
+
 import pytest
 
 from budgets.presets import PRESETS
 from budgets.units import HOUR, MINUTE
+from scheduling.policy import explain_wait
 from tests.policy.bench import AHEAD, BEHIND, Bench, nodes_of, started
 
 QUICK = {"min_runtime": 10 * MINUTE, "time_limit": 10 * MINUTE}
@@ -32,7 +35,7 @@ def test_why_leads_with_the_reason_and_gives_both_lags():
     bench.hold("y/b", 6)
     why = bench.why(bench.submit("x/a", 6))
     assert why.startswith(
-        "It is not far enough behind to preempt the runs in its way. x/a is 8 hours ahead, and x/a stands at "
+        "It is not far enough behind to preempt the runs in its way. x/a is 8 hours ahead, and stands at "
         "0.90. y/b is 46 hours behind, with 30 hours of credit. It needs 6 GPUs on one node."
     )
     assert "What would help: asking for at most 2 GPUs" in why
@@ -46,6 +49,31 @@ def test_a_job_that_its_owners_limit_holds_back_is_told_that_and_nothing_that_wo
         "One person may hold 4 GPUs at once (person_gpus), and its owner has 3 GPUs. "
         "What would help: ending one of its owner's other jobs; asking for at most 1 GPU."
     )
+
+
+def test_a_job_that_a_lowered_limit_can_never_admit_is_told_to_ask_for_fewer():
+    bench = Bench(1)
+    job, snapshot = bench.submit("a", 3), bench.snapshot()
+    lowered = replace(snapshot, rules=snapshot.rules.changed({"person_gpus": "2"}))
+    assert "cancelling it and asking for fewer" in explain_wait(lowered, job)[-1]
+
+
+def test_why_says_what_makes_a_run_dear():
+    bench = Bench(1, "ab", {"a": AHEAD})
+    bench.hold("a", 8, saves_every=HOUR, saved=-20 * MINUTE, preempted=(-2 * HOUR,))
+    assert (
+        "costs 4.34 GPU-hours: 1m of grace, 2m to restart and 20m of unsaved work, × 1.4 for 1 recent "
+        "preemption. It costs least just after a save. The offer is 8 GPUs × 20m, which is the full offer."
+    ) in bench.why(bench.submit("b", 8))
+
+
+def test_a_quick_job_is_told_that_it_spares_a_run_that_cannot_resume():
+    bench = Bench(1)
+    bench.hold("a", 8, resumable=False)
+    why = bench.why(bench.submit("b", 1, **QUICK))
+    assert why.startswith("A quick job preempts at once only runs that asked to be unprotected")
+    assert "it cannot resume, and has run for 1h" in why
+    assert "after a save" not in why
 
 
 @pytest.mark.parametrize("protected_for", [0, HOUR])

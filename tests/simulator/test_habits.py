@@ -62,7 +62,7 @@ def test_the_scores_of_divisions_entitled_jobs_long_jobs_and_a_burst(tmp_path):
     ("job", "cause"),
     [
         ("j,0,ana,a,8,60,0,,30m,", "saves is '30m'. Give warned, never, or the seconds"),
-        ("j,0,ana,a,8,60,0,,0,", "saves is '0'"),
+        ("j,0,ana,a,8,60,0,,,5m", "restart is '5m'. Give seconds with no unit"),
         ("j,0,ana,a,8,60,0,,,-5", "restart is -5"),
         ("j,0,ana,a,2-8,60,0,,never,", "an elastic job must be able to resume"),
     ],
@@ -70,6 +70,12 @@ def test_the_scores_of_divisions_entitled_jobs_long_jobs_and_a_burst(tmp_path):
 def test_habits_that_make_no_sense_are_refused_with_their_line(tmp_path, job, cause):
     with pytest.raises(Refused, match=f"line 2.*{cause}"):
         scenario_of(tmp_path, job)
+
+
+def test_columns_named_after_the_options_are_not_passed_over(tmp_path):
+    jobs = "job,submitted,user,account,gpus,duration,min_runtime,saves_every\nj,0,ana,a,8,60,0,1800\n"
+    with pytest.raises(Refused, match="saves_every is called saves"):
+        scenario_of(tmp_path, **{"jobs.csv": jobs})
 
 
 def test_generated_jobs_have_mixed_habits_that_survive_the_files(tmp_path):
