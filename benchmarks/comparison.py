@@ -11,7 +11,16 @@ from scheduling.simulator.figures import FIGURES
 from scheduling.simulator.reading import read_scenario
 from scheduling.simulator.scores import score
 
-COLUMNS = FIGURES[:6]
+SHOWN = (
+    "Useful",
+    "Delivered",
+    "Worst account",
+    "Quick wait, p90",
+    "Wait within share, p90",
+    "Large wait, median",
+    "Most for one job",
+)
+COLUMNS = [figure for figure in FIGURES if figure.label in SHOWN]
 
 
 def main() -> None:
