@@ -3,9 +3,9 @@
 from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
 
-from accounts.errors import Forbidden
+from accounts.base.errors import Forbidden
+from accounts.base.paths import ancestry
 from accounts.models import Account, Person, Role
-from accounts.paths import ancestry
 
 _RANKS: list[str] = [Role.Kind.VIEWER, Role.Kind.MEMBER, Role.Kind.MANAGER]
 # Nearly every request needs this, and the ORM takes longer to build it than the database to run it.

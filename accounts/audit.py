@@ -1,7 +1,7 @@
 """The record of who changed what, and why."""
 
+from accounts.base.paths import LONGEST_REASON, clean_text
 from accounts.models import Account, AuditEvent, Person
-from accounts.paths import LONGEST_REASON, clean_text
 
 
 def record(

@@ -7,10 +7,10 @@ from django.db.models import QuerySet
 
 from accounts import audit
 from accounts.access import require_operator
-from accounts.errors import Refused
+from accounts.base.errors import Refused
+from accounts.base.paths import clean_text
 from accounts.locks import lock_organisation
 from accounts.models import Account, GroupRole, Person, Role
-from accounts.paths import clean_text
 from accounts.people import check_role, remove_role
 
 

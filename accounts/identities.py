@@ -2,9 +2,9 @@
 
 import re
 
-from accounts.errors import Conflict, Refused
+from accounts.base.errors import Conflict, Refused
+from accounts.base.paths import clean_text
 from accounts.models import Identity, Person
-from accounts.paths import clean_text
 
 _UNIX_USER = re.compile(r"\w[\w.@-]{0,63}\$?", re.ASCII)
 

@@ -6,14 +6,15 @@ from datetime import timedelta
 from django.db import transaction
 from django.db.models import QuerySet
 
-from accounts import audit, clock, people
+from accounts import audit, people
 from accounts.access import accounts_of, require, require_operator
-from accounts.errors import Forbidden, NotFound, Refused
+from accounts.base import clock
+from accounts.base.errors import Forbidden, NotFound, Refused
+from accounts.base.paths import clean_text
 from accounts.identities import check_unix_user
 from accounts.locks import lock_organisation
 from accounts.models import Account, Person, Role
 from accounts.models.invitations import Invitation
-from accounts.paths import clean_text
 from accounts.tokens import digest
 from accounts.tree import refuse_archived
 

@@ -1,17 +1,100 @@
-"""Keeps the Python names of earlier releases importable. Nothing in gpufund itself uses them."""
+"""Where the Python names of earlier releases are now. Nothing in gpufund itself uses the old ones."""
 
 import sys
-from collections.abc import Sequence
-from functools import partial
-from importlib import import_module
-from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
-from typing import Any
+
+from accounts.base.redirects import Redirects
+
+MODULES = {
+    "accounts.carriers": "accounts.notices.carriers",
+    "accounts.clock": "accounts.base.clock",
+    "accounts.errors": "accounts.base.errors",
+    "accounts.notices": "accounts.notices.inbox",
+    "accounts.outbox": "accounts.notices.outbox",
+    "accounts.paths": "accounts.base.paths",
+    "budgets.caps": "budgets.costs.caps",
+    "budgets.changes": "budgets.shares.changes",
+    "budgets.corrections": "budgets.ledger.corrections",
+    "budgets.costs": "budgets.costs.spending",
+    "budgets.exchange": "budgets.shares.exchange",
+    "budgets.giving": "budgets.grants.limits",
+    "budgets.grant_dates": "budgets.grants.dates",
+    "budgets.grant_forms": "budgets.grants.forms",
+    "budgets.grants": "budgets.grants.transfers",
+    "budgets.history": "budgets.shares.history",
+    "budgets.ledger": "budgets.ledger.entries",
+    "budgets.money": "budgets.costs.money",
+    "budgets.numbers": "budgets.files.numbers",
+    "budgets.outcomes": "budgets.grants.outcomes",
+    "budgets.paging": "budgets.ledger.paging",
+    "budgets.percent": "budgets.files.percent",
+    "budgets.prices": "budgets.costs.prices",
+    "budgets.purse": "budgets.ledger.payments",
+    "budgets.reorganise": "budgets.shares.reorganise",
+    "budgets.sharefile": "budgets.shares.budget_file",
+    "budgets.shares": "budgets.shares.dated",
+    "budgets.sheets": "budgets.files.sheets",
+    "budgets.siblings": "budgets.shares.siblings",
+    "budgets.sums": "budgets.ledger.sums",
+    "budgets.tables": "budgets.files.tables",
+    "budgets.units": "accounts.base.units",
+    "budgets.window": "budgets.ledger.window",
+    "budgets.workbooks": "budgets.files.workbooks",
+    "gpufund.upkeep.audit": "gpufund.operations.audit",
+    "gpufund.upkeep.backups": "gpufund.operations.backups",
+    "gpufund.upkeep.commands": "gpufund.operations.commands",
+    "gpufund.upkeep.conservation": "gpufund.operations.conservation",
+    "gpufund.upkeep.database": "gpufund.operations.database",
+    "gpufund.upkeep.doctor": "gpufund.operations.doctor",
+    "scheduling.backends.driver": "scheduling.protocols.driver",
+    "scheduling.backends.kubernetes.stays": "scheduling.backends.kubernetes.runs",
+    "scheduling.backends.outside.stays": "scheduling.backends.outside.runs",
+    "scheduling.backends.outside.ties": "scheduling.backends.outside.mapping",
+    "scheduling.backends.protocol": "scheduling.protocols.agent",
+    "scheduling.habits": "scheduling.lifecycle.habits",
+    "scheduling.intake.eligibility": "scheduling.lifecycle.eligibility",
+    "scheduling.intake.runway": "scheduling.reports.runway",
+    "scheduling.jobs": "scheduling.lifecycle.jobs",
+    "scheduling.live.devices": "scheduling.lifecycle.devices",
+    "scheduling.live.gates": "scheduling.scheduler.gates",
+    "scheduling.live.glimpses": "scheduling.scheduler.snapshot_cache",
+    "scheduling.live.holds": "scheduling.scheduler.holds",
+    "scheduling.live.lags": "scheduling.scheduler.lags",
+    "scheduling.live.lending": "scheduling.scheduler.lending",
+    "scheduling.live.lineup": "scheduling.reports.queue",
+    "scheduling.live.overflow": "scheduling.scheduler.overflow",
+    "scheduling.live.passes": "scheduling.scheduler.passes",
+    "scheduling.live.resizing": "scheduling.lifecycle.resizing",
+    "scheduling.live.snapshots": "scheduling.scheduler.snapshots",
+    "scheduling.live.topology": "scheduling.lifecycle.topology",
+    "scheduling.live.waiting": "scheduling.scheduler.waiting",
+    "scheduling.logs": "scheduling.lifecycle.logs",
+    "scheduling.machines.clusters": "scheduling.lifecycle.clusters",
+    "scheduling.machines.drains": "scheduling.lifecycle.drains",
+    "scheduling.machines.health": "scheduling.lifecycle.health",
+    "scheduling.machines.nodes": "scheduling.lifecycle.nodes",
+    "scheduling.metering": "scheduling.lifecycle.metering",
+    "scheduling.reading": "accounts.base.sql",
+    "scheduling.requests.upkeep": "scheduling.requests.follow_up",
+    "scheduling.runs": "scheduling.lifecycle.runs",
+    "scheduling.sessions": "scheduling.intake.sessions",
+    "scheduling.simulator.apart": "scheduling.simulator.child_process",
+    "scheduling.spending.caps": "scheduling.caps",
+    "scheduling.spending.job_costs": "scheduling.reports.job_costs",
+    "scheduling.spending.reports": "scheduling.reports.usage",
+    "scheduling.spending.statement_files": "scheduling.reports.statement_files",
+    "scheduling.spending.statements": "scheduling.reports.statements",
+    "scheduling.telling.explanations": "scheduling.reports.explanations",
+    "scheduling.telling.forewarning": "scheduling.notifications.advance_warnings",
+    "scheduling.telling.reminders": "scheduling.notifications.reminders",
+    "scheduling.telling.setbacks": "scheduling.notifications.setbacks",
+    "scheduling.telling.weekly": "scheduling.notifications.weekly",
+}
+"""Modules that moved whole."""
 
 _STEPS, _RANKS = "gpufund.retired.policy_steps", "gpufund.retired.policy_ranks"
 
-MOVED: dict[str, dict[str, str]] = {
+NAMES: dict[str, dict[str, str]] = {
+    "scheduling.live.gates": {"scheduling.intake.dependencies": "awaited depend"},
     "scheduling.policy.books": {
         "scheduling.policy.figures": "Standing standings",
         _RANKS: "Position Books.position Books.is_short Books.pool_had Books.sides Books.outranks",
@@ -35,48 +118,4 @@ MOVED: dict[str, dict[str, str]] = {
 }
 """For each old module: the modules that have its names now, and those names. A method is a function there."""
 
-
-def _look_up(homes: dict[str, str], name: str) -> Any:
-    if name not in homes:
-        raise AttributeError(name)
-    return getattr(import_module(homes[name]), name.rpartition(".")[2])
-
-
-class _Method:
-    def __init__(self, homes: dict[str, str], name: str) -> None:
-        self._homes, self._name = homes, name
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return _look_up(self._homes, self._name).__get__(instance, owner)
-
-
-class _Loader(Loader):
-    """Loads what is left of a module, if anything is, and has it fetch the rest when that is asked for."""
-
-    def __init__(self, real: Any) -> None:
-        self._real = real
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        if self._real:
-            self._real.exec_module(module)
-        homes = {name: home for home, names in MOVED[module.__name__].items() for name in names.split()}
-        vars(module)["__getattr__"] = partial(_look_up, homes)
-        for name in homes:
-            owner, _, method = name.rpartition(".")
-            if owner:
-                setattr(getattr(module, owner), method, _Method(homes, name))
-
-
-class _Finder(MetaPathFinder):
-    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if name not in MOVED:
-            return None
-        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None)
-        spec.loader = _Loader(spec.loader)
-        return spec
-
-
-sys.meta_path.insert(0, _Finder())
+sys.meta_path.insert(0, Redirects(MODULES, NAMES))

@@ -8,8 +8,8 @@ from typing import Any
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 
-from accounts.errors import Refused
-from accounts.paths import clean_text
+from accounts.base.errors import Refused
+from accounts.base.paths import clean_text
 from accounts.sso import Claims
 
 log = logging.getLogger(__name__)

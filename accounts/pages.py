@@ -12,7 +12,7 @@ from django.http.response import HttpResponseBase
 from django.shortcuts import render
 from django.utils.cache import add_never_cache_headers
 
-from accounts.errors import Conflict, Forbidden, NotFound, Refused
+from accounts.base.errors import Conflict, Forbidden, NotFound, Refused
 from accounts.models import Person
 
 View = Callable[..., HttpResponseBase]

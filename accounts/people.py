@@ -6,14 +6,15 @@ from django.core.validators import validate_email
 from django.db import transaction
 from django.db.models import Q
 
-from accounts import audit, clock
+from accounts import audit
 from accounts.access import require, require_operator, require_self_or_operator
-from accounts.errors import Conflict, Refused, unknown
+from accounts.base import clock
+from accounts.base.errors import Conflict, Refused, unknown
+from accounts.base.paths import clean_name, clean_text
 from accounts.identities import map_kubernetes_user, map_unix_user
 from accounts.locks import lock_organisation
 from accounts.models import Account, Person, Role
 from accounts.models.invitations import Invitation
-from accounts.paths import clean_name, clean_text
 from accounts.tree import refuse_archived
 
 _DETAILS = {"name": "name", "email": "email", "is_operator": "operator", "is_trusted": "trusted"}

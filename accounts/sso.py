@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from django.db import transaction
 
 from accounts import audit
-from accounts.errors import Conflict, Forbidden, Refused
+from accounts.base.errors import Conflict, Forbidden, Refused
 from accounts.groups import follow_groups, mappings_of
 from accounts.locks import lock_organisation
 from accounts.models import Identity, Person

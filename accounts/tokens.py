@@ -6,11 +6,12 @@ from datetime import datetime
 
 from django.db import transaction
 
-from accounts import audit, clock
+from accounts import audit
 from accounts.access import require_operator, require_self_or_operator
-from accounts.errors import Refused
+from accounts.base import clock
+from accounts.base.errors import Refused
+from accounts.base.paths import clean_text
 from accounts.models import Person, Token
-from accounts.paths import clean_text
 from accounts.people import refuse_archived_person
 
 

@@ -1,18 +1,20 @@
 """The tree of accounts. Paths are looked up ignoring case, so no two may differ by case alone.
 
-Moving and archiving also touch shares and jobs: `budgets.reorganise` and `gpufund.archiving` complete them.
+Moving and archiving also touch shares and jobs: `budgets.shares.reorganise` and `gpufund.archiving`
+complete them.
 """
 
 from django.db import transaction
 from django.db.models import Q, QuerySet, TextField, Value
 from django.db.models.functions import Left
 
-from accounts import audit, clock
+from accounts import audit
 from accounts.access import require, require_manager_of
-from accounts.errors import Conflict, Refused, unknown
+from accounts.base import clock
+from accounts.base.errors import Conflict, Refused, unknown
+from accounts.base.paths import clean_path, clean_text, parent_path
 from accounts.locks import lock_organisation
 from accounts.models import Account, Parentage, Person, Role
-from accounts.paths import clean_path, clean_text, parent_path
 
 
 class Directory:

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from benchmarks.measure import print_header, print_row
 from scheduling.simulator.baselines import POLICIES, replay_named
 from scheduling.simulator.figures import FIGURES

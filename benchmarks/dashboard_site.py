@@ -11,16 +11,16 @@ import time_machine
 from django.db import connection
 from django.db.models import Model
 
-from accounts import clock
+from accounts.base import clock
+from accounts.base.units import GPU, HOUR
 from accounts.models import Account, Person
 from accounts.people import add_person
 from budgets.capacity import record_capacity
+from budgets.costs.prices import set_price
 from budgets.models import LedgerEntry
 from budgets.pools import ensure_pool
-from budgets.prices import set_price
-from budgets.shares import set_shares
-from budgets.units import GPU, HOUR
-from scheduling.machines.nodes import agent_cluster
+from budgets.shares.dated import set_shares
+from scheduling.lifecycle.nodes import agent_cluster
 from scheduling.models import Allocation, Device, Job, Node, Run
 from telemetry.models.samples import GpuHour, GpuState
 from telemetry.models.totals import AccountDay, MemberDay, PoolDay, WaitDay

@@ -37,7 +37,7 @@ def fill() -> float:
     # Models can be imported only once Django is set up.
     from django.db import connection
 
-    from accounts import clock
+    from accounts.base import clock
     from benchmarks.dashboard_site import HEAVY_LANES, Site, repeat_totals
     from budgets.periods import midnight
     from telemetry.totals import catch_up
@@ -61,7 +61,7 @@ def fill() -> float:
 def measure() -> list[float]:
     from django.test import Client
 
-    from accounts import clock
+    from accounts.base import clock
     from accounts.models import Person
     from accounts.tokens import issue_token
 

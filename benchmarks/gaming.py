@@ -9,9 +9,9 @@ from decimal import Decimal
 from itertools import count, product
 from statistics import mean
 
+from accounts.base.units import DAY, GPU, HOUR
 from benchmarks.measure import print_header, print_row
 from budgets.tree import Branch, Tree
-from budgets.units import DAY, GPU, HOUR
 from scheduling.policy import Run
 from scheduling.simulator.engine import Engine
 from scheduling.simulator.generator import generate

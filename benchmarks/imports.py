@@ -15,8 +15,8 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
+from accounts.base.units import DAY, HOUR
 from benchmarks.measure import print_header, print_row
-from budgets.units import DAY, HOUR
 
 COMMAND = str(Path(sys.executable).with_name("gpufund"))
 FULL_SIZE, MOST_S, MOST_MB = 1_000_000, 180, 500

@@ -20,8 +20,8 @@ def measure(scale: float) -> dict[str, float]:
     # Models can be imported only once Django is set up.
     from benchmarks.site import Site
     from budgets.models import LedgerEntry
-    from scheduling.live.passes import run_pass
-    from scheduling.live.waiting import KeptQueue
+    from scheduling.scheduler.passes import run_pass
+    from scheduling.scheduler.waiting import KeptQueue
 
     site = Site(scale)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from budgets.units import DAY
+from accounts.base.units import DAY
 
 
 class Figures(NamedTuple):

@@ -9,9 +9,9 @@ from decimal import Decimal
 from random import Random
 from statistics import mean, median
 
+from accounts.base.units import DAY, GPU, HOUR, MINUTE
 from benchmarks.measure import print_header, print_row
 from budgets.tree import Branch, Tree
-from budgets.units import DAY, GPU, HOUR, MINUTE
 from scheduling.policy import Job, Needs, Node
 from scheduling.simulator.engine import replay
 from scheduling.simulator.scenario import Scenario, Work

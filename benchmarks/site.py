@@ -4,21 +4,21 @@ from random import Random
 
 from django.db import connection, transaction
 
-from accounts import clock
-from accounts.clock import from_seconds, to_seconds
+from accounts.base import clock
+from accounts.base.clock import from_seconds, to_seconds
+from accounts.base.units import GPU, HOUR, WEEK
 from accounts.models import Account, Person
 from accounts.people import add_person
 from benchmarks.workload import PEOPLE, Workload, project_of
 from budgets.capacity import record_capacity
-from budgets.ledger import Stay, book
+from budgets.ledger.entries import Stay, book
 from budgets.models import Pool
 from budgets.pools import ensure_pool
-from budgets.shares import set_shares
-from budgets.units import GPU, HOUR, WEEK
+from budgets.shares.dated import set_shares
 from scheduling import policy
-from scheduling.live.passes import apply_plan
-from scheduling.machines.nodes import agent_cluster
+from scheduling.lifecycle.nodes import agent_cluster
 from scheduling.models import Device, Job, Node, Run
+from scheduling.scheduler.passes import apply_plan
 
 
 class Site:

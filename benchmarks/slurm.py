@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from accounts.base.units import GPU, MINUTE
 from benchmarks.workload import PEOPLE, Workload, project_of
-from budgets.units import GPU, MINUTE
 from scheduling.simulator.scenario import Work
 from tests.clusters.slurm_cluster import SlurmCluster
 from tests.waiting import until

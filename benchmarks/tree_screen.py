@@ -26,16 +26,16 @@ def fill() -> None:
     # Models can be imported only once Django is set up.
     import time_machine
 
-    from accounts import clock
+    from accounts.base import clock
+    from accounts.base.units import GPU, HOUR, WEEK
     from accounts.models import Account
     from accounts.people import add_person
     from budgets.capacity import record_capacity
-    from budgets.ledger import Stay, book
+    from budgets.costs.prices import set_price
+    from budgets.ledger.entries import Stay, book
     from budgets.pools import ensure_pool
-    from budgets.prices import set_price
-    from budgets.shares import set_shares
-    from budgets.units import GPU, HOUR, WEEK
-    from scheduling.machines.nodes import agent_cluster
+    from budgets.shares.dated import set_shares
+    from scheduling.lifecycle.nodes import agent_cluster
     from scheduling.models import Job
 
     random, now = Random(1), clock.now()

@@ -5,8 +5,8 @@ from decimal import Decimal
 from itertools import count
 from random import Random
 
+from accounts.base.units import DAY, GPU, HOUR, MINUTE
 from budgets.tree import Branch, Tree
-from budgets.units import DAY, GPU, HOUR, MINUTE
 from scheduling.policy import Job, Lags, Needs, Node, Run
 from scheduling.policy.layout import slot_on
 from scheduling.policy.memory import Drift

@@ -5,7 +5,7 @@ from datetime import datetime
 from django.db import transaction
 from django.db.models import Q
 
-from accounts.clock import from_seconds, to_seconds
+from accounts.base.clock import from_seconds, to_seconds
 from budgets.models import Capacity, Pool
 from budgets.pools import lock_pool
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
-from accounts.errors import Refused
-from accounts.paths import clean_path
-from budgets.units import DAY, GPU, HOUR, MINUTE, WEEK
+from accounts.base.errors import Refused
+from accounts.base.paths import clean_path
+from accounts.base.units import DAY, GPU, HOUR, MINUTE, WEEK
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _SPELLINGS = {name[:length]: day for day, name in enumerate(_DAYS) for length in range(3, 10)}

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from django.utils import timezone
 
-from accounts.clock import to_seconds
-from accounts.errors import Refused
+from accounts.base.clock import to_seconds
+from accounts.base.errors import Refused
 
 _ALL_TIME_S = 2**40
 

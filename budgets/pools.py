@@ -7,10 +7,10 @@ from django.db.models import F
 
 from accounts import audit
 from accounts.access import require_operator
-from accounts.errors import Conflict, NotFound, Refused, unknown
+from accounts.base.errors import Conflict, NotFound, Refused, unknown
+from accounts.base.paths import clean_name
 from accounts.locks import lock_organisation
 from accounts.models import Account, Person
-from accounts.paths import clean_name
 from budgets.models import Pool
 
 

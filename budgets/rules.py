@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self, get_args
 
-from accounts.errors import Refused, unknown
+from accounts.base.errors import Refused, unknown
+from accounts.base.units import DAY, HOUR, MINUTE
 from budgets.hours import Hours, Reservation
 from budgets.setting import Choice, Number, Reservations, Setting, WeeklyHours, switch
-from budgets.units import DAY, HOUR, MINUTE
 
 MONTH = 30 * DAY
 AccountOrder = Literal["priority", "first-come", "runtime"]

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
+from accounts.base.units import format_duration, parse_duration
 from budgets.hours import Hours, Reservation
-from budgets.units import format_duration, parse_duration
 
 MOST_RESERVATIONS = 50
 _NOTHING = ("", "none", "off")

@@ -4,8 +4,8 @@ import re
 from decimal import Decimal
 from typing import NamedTuple, Self
 
-from accounts.errors import Refused
-from budgets.units import GPU
+from accounts.base.errors import Refused
+from accounts.base.units import GPU
 
 _SIZE = re.compile(
     r"(?P<fraction>0?[.,]\d{1,3})0*|(?P<least>\d{1,7})(?:\.0*)?(?: *[-\N{EN DASH}] *(?P<most>\d{1,7}))?"

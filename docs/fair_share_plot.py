@@ -5,8 +5,8 @@ from decimal import Decimal
 from pathlib import Path
 from random import Random
 
+from accounts.base.units import DAY, GPU, HOUR
 from budgets.tree import Branch, Tree
-from budgets.units import DAY, GPU, HOUR
 from scheduling.policy import Job, Needs, Node, standings
 from scheduling.simulator.engine import Engine
 from scheduling.simulator.scenario import Scenario, Work

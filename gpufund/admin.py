@@ -16,7 +16,7 @@ from accounts.admin.invitations import InviteToSignIn
 from accounts.models import Account, Person, Role
 from accounts.tree import create_account, describe_account, restore_account
 from accounts.visibility import visible_people
-from budgets.reorganise import move_account
+from budgets.shares.reorganise import move_account
 from gpufund.archiving import archive_account, archive_leaver, is_named_after, jobs_of, lone_accounts
 
 admin.site.site_header = admin.site.site_title = "gpufund"

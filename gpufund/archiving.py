@@ -7,16 +7,16 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from accounts.access import require_operator
-from accounts.errors import Conflict, Refused
+from accounts.base.errors import Conflict, Refused
+from accounts.base.paths import ancestry
 from accounts.locks import lock_organisation
 from accounts.models import Account, Person, Role
-from accounts.paths import ancestry
 from accounts.people import archive_person
 from accounts.tree import subtree
-from budgets.grants import end_grants_of
-from budgets.reorganise import close_account
+from budgets.grants.transfers import end_grants_of
+from budgets.shares.reorganise import close_account
 from scheduling import requests
-from scheduling.jobs import cancel_job
+from scheduling.lifecycle.jobs import cancel_job
 from scheduling.models import Job
 
 _MOST_JOBS_SHOWN = 10

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from django.db import connection
 
-from accounts import outbox
-from budgets import grants
-from budgets.units import MINUTE
-from scheduling import requests
+from accounts.base.units import MINUTE
+from accounts.notices import outbox
+from budgets.grants import transfers
+from scheduling import caps, requests
 from scheduling.allocating import previews
-from scheduling.live import passes
-from scheduling.spending import caps
-from scheduling.telling import forewarning, reminders, setbacks, weekly
+from scheduling.notifications import advance_warnings, reminders, setbacks, weekly
+from scheduling.scheduler import passes
 from telemetry import alerts, digest, health, idle, rollups, totals
 
 logger = logging.getLogger(__name__)
@@ -32,11 +31,11 @@ CHORES = {
     "run-previews": Chore(previews.run_waiting, 1),
     "follow-watched-pools": Chore(passes.follow_watched_pools, MINUTE),
     "check-caps": Chore(caps.check_caps, 30),
-    "warn-of-ending-grants": Chore(grants.warn_of_ending_grants, 10 * MINUTE),
+    "warn-of-ending-grants": Chore(transfers.warn_of_ending_grants, 10 * MINUTE),
     "chase-requests": Chore(requests.chase_unanswered, 10 * MINUTE),
     "send-weekly-notes": Chore(weekly.send_weekly_notes, 10 * MINUTE),
     "remind-owners": Chore(reminders.remind_owners, 5),
-    "warn-ahead": Chore(forewarning.warn_ahead, 30),
+    "warn-ahead": Chore(advance_warnings.warn_ahead, 30),
     "apply-idle-rules": Chore(idle.apply_idle_rules, 5),
     "review-node-health": Chore(health.review_nodes, 10),
     "roll-up-samples": Chore(rollups.roll_up, MINUTE),

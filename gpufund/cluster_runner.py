@@ -3,20 +3,20 @@
 import os
 from functools import partial
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.agent.records import try_lock
 from gpufund.cli.output import say
 from gpufund.home import home, make_home
 from gpufund.up import set_up_django
 from gpufund.workers import run_until_stopped
-from scheduling.backends.driver import connect
+from scheduling.protocols.driver import connect
 
 
 def run(name: str, *, lease_s: int) -> None:
     os.umask(0o077)
     set_up_django("gpufund.settings")
     from scheduling.backends.outside import reconciler  # They import models, which need Django to be set up.
-    from scheduling.machines.clusters import find_cluster
+    from scheduling.lifecycle.clusters import find_cluster
 
     cluster = find_cluster(name)
     if try_lock(make_home() / f"cluster-{cluster.pk}.lock") is None:

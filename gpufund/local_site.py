@@ -10,7 +10,7 @@ from functools import partial
 
 from django.db import DatabaseError, InterfaceError, connection
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from accounts.models import Person
 from accounts.people import add_person
 from accounts.tokens import find_token, issue_token
@@ -24,9 +24,9 @@ from gpufund.agent.sampling import Sampler, meter_for, read_pace
 from gpufund.cli.client import save_login, saved_login
 from gpufund.workers import Worker
 from scheduling.backends.agent import sync
-from scheduling.backends.protocol import Orders, Report
-from scheduling.machines.nodes import enrol_node
+from scheduling.lifecycle.nodes import enrol_node
 from scheduling.models import Node
+from scheduling.protocols.agent import Orders, Report
 from telemetry.ingest import store_batch
 from telemetry.protocol import Batch, Receipt
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from django.db import connection
 from django.db.models import Count, OuterRef, QuerySet, Subquery
 
-from accounts import clock
+from accounts.base import clock
 from budgets.models import Pool
 from budgets.models.pools import LastPass
-from scheduling.live.overflow import move_jobs
-from scheduling.live.passes import run_pass
-from scheduling.live.waiting import KeptQueue
-from scheduling.machines.health import mark_silent
+from scheduling.lifecycle.health import mark_silent
 from scheduling.models import Job
+from scheduling.scheduler.overflow import move_jobs
+from scheduling.scheduler.passes import run_pass
+from scheduling.scheduler.waiting import KeptQueue
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from django.http import HttpRequest
 
-from accounts.notices import unread_count
+from accounts.notices.inbox import unread_count
 
 _DAILY = {
     "My work": "/work/",

@@ -6,7 +6,7 @@ from django.db import Error
 from django.http import HttpRequest, JsonResponse
 from django.urls import path
 
-from accounts import clock
+from accounts.base import clock
 from budgets.models import Pool
 from gpufund.loop import own_pools
 

@@ -10,8 +10,8 @@ import environ
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.functional import lazy
 
-from accounts.errors import Refused
-from budgets.units import parse_duration
+from accounts.base.errors import Refused
+from accounts.base.units import parse_duration
 from gpufund.defaults import machine_time_zone, stored_secret_key
 from gpufund.home import home
 

@@ -22,7 +22,7 @@ from django.core.wsgi import get_wsgi_application
 from django.db import DatabaseError
 from waitress.server import create_server
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.agent.records import try_lock
 from gpufund.agent.setup import check_machine, describe, open_state
 from gpufund.cli.output import say

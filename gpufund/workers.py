@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 
 Worker = Callable[[threading.Event], None]
 """Works until the event is set."""

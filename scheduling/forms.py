@@ -7,17 +7,17 @@ from django import forms
 from django.conf import settings
 
 from accounts.access import accounts_of
-from accounts.errors import Refused
+from accounts.base.errors import Refused
+from accounts.base.units import GPU_HOUR, format_gpu_time
 from accounts.models import Account, Person, Role
 from accounts.people import find_person
-from budgets.caps import format_amount
-from budgets.corrections import correct, refund
+from budgets.costs.caps import format_amount
+from budgets.files.numbers import parse_number
+from budgets.ledger.corrections import correct, refund
 from budgets.models.costs import Cap
-from budgets.numbers import parse_number
-from budgets.units import GPU_HOUR, format_gpu_time
+from scheduling.caps import set_cap
 from scheduling.models import Job
 from scheduling.models.jobs import new_key
-from scheduling.spending.caps import set_cap
 
 
 class NumberField(forms.CharField):

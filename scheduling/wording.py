@@ -4,7 +4,7 @@ from datetime import datetime
 
 from django.utils import timezone
 
-from budgets.units import format_gpus
+from accounts.base.units import format_gpus
 
 
 def format_held(mgpu: int, simulated: bool) -> str:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from django.db.models import Avg, F, Max, Sum
 
-from accounts import clock
-from accounts.clock import to_seconds
-from budgets.units import HOUR
-from scheduling.metering import time_held
+from accounts.base import clock
+from accounts.base.clock import to_seconds
+from accounts.base.units import HOUR
+from scheduling.lifecycle.metering import time_held
 from scheduling.models import Job
 from telemetry.models.samples import GpuHour, Sample
 

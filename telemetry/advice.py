@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
-from accounts import clock
-from budgets.prices import price_at
-from budgets.units import GPU, GPU_HOUR, MINUTE
+from accounts.base import clock
+from accounts.base.units import GPU, GPU_HOUR, MINUTE
+from budgets.costs.prices import price_at
 from scheduling.models import Job
 from telemetry.activity import Activity, GpuUse, activity_of
 

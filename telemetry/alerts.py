@@ -7,12 +7,12 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from accounts import clock
+from accounts.base import clock
+from accounts.base.paths import ancestry
+from accounts.base.units import format_gpu_time
 from accounts.models import Account, Person, Role
-from accounts.outbox import notify
-from accounts.paths import ancestry
+from accounts.notices.outbox import notify
 from budgets.models import Pool
-from budgets.units import format_gpu_time
 from scheduling.models import Job
 from scheduling.simulator.scores import LEAST_OWED_MGPU_S
 from telemetry.dashboards.impact import Settlement, settlements

@@ -6,11 +6,11 @@ from urllib.parse import urlencode
 
 from django.utils import timezone
 
-from accounts import clock
+from accounts.base import clock
+from accounts.base.units import format_gpu_time
 from accounts.models import Person
 from accounts.models.notices import Channel, Delivery
-from budgets.prices import format_money
-from budgets.units import format_gpu_time
+from budgets.costs.prices import format_money
 from scheduling.models import Device
 from telemetry.dashboards.figures import Figures
 from telemetry.dashboards.pyramid import fractions

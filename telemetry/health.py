@@ -8,16 +8,17 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Q
 
-from accounts import audit, clock
-from accounts.clock import from_seconds, to_seconds
+from accounts import audit
+from accounts.base import clock
+from accounts.base.clock import from_seconds, to_seconds
+from accounts.base.units import format_duration
 from accounts.models import Person
-from accounts.outbox import notify
-from budgets.corrections import refund_period
-from budgets.units import format_duration
-from scheduling.jobs import stop_for_fault
-from scheduling.machines.drains import clear_faults
-from scheduling.machines.health import update_capacity
-from scheduling.machines.nodes import lock_node
+from accounts.notices.outbox import notify
+from budgets.ledger.corrections import refund_period
+from scheduling.lifecycle.drains import clear_faults
+from scheduling.lifecycle.health import update_capacity
+from scheduling.lifecycle.jobs import stop_for_fault
+from scheduling.lifecycle.nodes import lock_node
 from scheduling.models import Cluster, Device, Node, Run
 from scheduling.models.nodes import Fault
 from telemetry.models.samples import GpuState

@@ -5,8 +5,8 @@ from uuid import UUID
 
 from django.db import connection
 
-from accounts.clock import from_seconds
-from budgets.units import GPU
+from accounts.base.clock import from_seconds
+from accounts.base.units import GPU
 from scheduling.models import Allocation, Node
 from telemetry import bulk
 from telemetry.protocol import Reading

@@ -3,12 +3,12 @@
 from django.db import transaction
 from django.db.models import Count, F, Max, Min, Q
 
-from accounts import clock
-from accounts.outbox import notify
+from accounts.base import clock
+from accounts.base.units import GPU, format_duration
+from accounts.notices.outbox import notify
 from budgets.models import Pool
 from budgets.rules import Rules
-from budgets.units import GPU, format_duration
-from scheduling.jobs import note, reclaim_idle, warn_session
+from scheduling.lifecycle.jobs import note, reclaim_idle, warn_session
 from scheduling.models import Cluster, Decision, Run
 from telemetry.models.samples import GpuState, IdleFlag
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from django.db import transaction
 
-from accounts.errors import Forbidden
-from budgets.units import GPU
+from accounts.base.errors import Forbidden
+from accounts.base.units import GPU
 from scheduling.backends.inventory import describe_collected, hear_collector
 from scheduling.models import Node
 from telemetry import bulk, health

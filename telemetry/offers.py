@@ -2,11 +2,11 @@
 
 from django.db.models import F
 
-from accounts.clock import from_seconds
-from budgets.units import GPU
-from scheduling.live.lending import store_offers
+from accounts.base.clock import from_seconds
+from accounts.base.units import GPU
 from scheduling.models import Allocation, Node
 from scheduling.models.runs import Offer
+from scheduling.scheduler.lending import store_offers
 from telemetry.models.samples import GpuState
 
 STEP_MGPU = 10

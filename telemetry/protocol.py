@@ -6,7 +6,7 @@ left out, never 0. Percentages run from 0 to 100.
 
 from typing import NotRequired, Required, TypedDict
 
-from scheduling.backends.protocol import NodeReport
+from scheduling.protocols.agent import NodeReport
 
 SAMPLES_PATH = "/api/v1/agent/samples/"
 MOST_READINGS = 5000

@@ -6,7 +6,7 @@ A wrong shape is refused. A value that cannot be true becomes unknown, so one ba
 from collections.abc import Mapping
 from typing import Any, cast
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from telemetry.protocol import LONGEST_INTERVAL_S, MOST_READINGS, Batch, Reading, Sweep
 
 MOST_PARTS = 256

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from django.conf import settings
 
-from accounts import clock
-from budgets.units import GPU, HOUR
+from accounts.base import clock
+from accounts.base.units import GPU, HOUR
 from telemetry import bulk
 from telemetry.holders import Holder
 from telemetry.models.samples import GpuHour, Sample

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from budgets.units import GPU
+from accounts.base.units import GPU
 from telemetry.holders import Tenancy
 from telemetry.protocol import ProcessReading, Reading
 

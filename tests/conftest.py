@@ -21,8 +21,8 @@ from accounts.models import Account
 from accounts.people import add_person, give_role
 from accounts.tokens import issue_token
 from budgets.pools import ensure_pool
-from budgets.shares import set_shares
-from scheduling.live import glimpses
+from budgets.shares.dated import set_shares
+from scheduling.scheduler import snapshot_cache
 
 pytest_plugins = ["tests.browser"]
 
@@ -39,7 +39,7 @@ def frozen(time_machine):
 
 @pytest.fixture(autouse=True)
 def _no_glimpse_of_another_database():
-    glimpses.forget()
+    snapshot_cache.forget()
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from accounts.models import Person
 
 M = TypeVar("M", bound=Model)

@@ -8,7 +8,7 @@ from django.contrib.auth import forms as auth_forms
 from accounts import people, tokens
 from accounts.access import accounts_of
 from accounts.admin.base import Operation, moment_field, text_field
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from accounts.models import Account, Person, Role, Token
 
 

@@ -7,10 +7,10 @@ from django.contrib import admin
 from django.db.models import Model, OuterRef, QuerySet, Subquery
 from django.http import HttpRequest
 
-from accounts import notices
 from accounts.admin.base import Operation, ServiceAdmin, text_field, viewer
 from accounts.models import Account, Person
 from accounts.models.notices import Channel, Delivery
+from accounts.notices import inbox
 
 M = TypeVar("M", bound=Model)
 
@@ -31,21 +31,21 @@ class AddChannel(Operation[None]):
         help_text="It hears of this account and all below it.",
     )
     topics = forms.MultipleChoiceField(
-        choices=list(notices.TOPICS.items()),
+        choices=list(inbox.TOPICS.items()),
         required=False,
         widget=forms.CheckboxSelectMultiple,
         help_text="Tick none for all.",
     )
 
     def perform(self) -> str:
-        return f"Added the channel {notices.add_channel(actor=self.actor, **self.cleaned_data)}."
+        return f"Added the channel {inbox.add_channel(actor=self.actor, **self.cleaned_data)}."
 
 
 class TryChannel(Operation[Channel]):
     title = "Send a test"
 
     def perform(self) -> str:
-        notices.try_channel(actor=self.actor, channel=self.row)
+        inbox.try_channel(actor=self.actor, channel=self.row)
         return f"A test is on its way to {self.row}. Deliveries shows how it went."
 
 
@@ -54,7 +54,7 @@ class RemoveChannel(Operation[Channel]):
     note = "This erases its address, and what is waiting to go there."
 
     def perform(self) -> str:
-        notices.remove_channel(actor=self.actor, channel=self.row)
+        inbox.remove_channel(actor=self.actor, channel=self.row)
         return f"Removed the channel {self.row}."
 
 
@@ -66,7 +66,7 @@ class Retry(Operation[Delivery]):
         return actor.is_operator and bool(row.error)
 
     def perform(self) -> str:
-        notices.retry_delivery(actor=self.actor, delivery=self.row)
+        inbox.retry_delivery(actor=self.actor, delivery=self.row)
         return f"Trying {self.row.recipient} again."
 
 

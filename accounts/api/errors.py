@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from rest_framework.settings import api_settings
 from rest_framework.views import exception_handler
 
-from accounts.errors import Conflict, Forbidden, NotFound, Refused
+from accounts.base.errors import Conflict, Forbidden, NotFound, Refused
 
 _STATUSES = ((Forbidden, 403), (NotFound, 404), (Conflict, 409), (Refused, 400))
 

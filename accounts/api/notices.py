@@ -13,12 +13,12 @@ from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
 from rest_framework.viewsets import GenericViewSet
 
-from accounts import notices
 from accounts.access import require_operator
 from accounts.api.auth import actor_of
 from accounts.api.filters import filter_set
 from accounts.api.plumbing import validated
 from accounts.models.notices import Channel, Delivery, Notice
+from accounts.notices import inbox
 from accounts.tree import find_account
 
 
@@ -79,14 +79,14 @@ class NoticeViewSet(ListModelMixin, GenericViewSet[Notice]):
     @action(["POST"], detail=False)
     def read(self, request: Request) -> Response:
         """Mark your notices as read."""
-        notices.mark_read(actor=actor_of(request), **validated(ReadSerializer, request.data))
+        inbox.mark_read(actor=actor_of(request), **validated(ReadSerializer, request.data))
         return Response(status=204)
 
     @action(["GET", "PUT"], detail=False, serializer_class=PreferencesSerializer)
     def preferences(self, request: Request) -> Response:
         """Whether your notices also go to your email."""
         if request.method == "PUT":
-            notices.choose_email(actor=actor_of(request), **validated(PreferencesSerializer, request.data))
+            inbox.choose_email(actor=actor_of(request), **validated(PreferencesSerializer, request.data))
         return Response(PreferencesSerializer(actor_of(request)).data)
 
 
@@ -105,18 +105,18 @@ class ChannelViewSet(_OperatorsList):
     def create(self, request: Request) -> Response:
         body = validated(ChannelSerializer, request.data)
         account = find_account(path) if (path := body.pop("account", None)) else None
-        channel = notices.add_channel(actor=actor_of(request), account=account, **body)
+        channel = inbox.add_channel(actor=actor_of(request), account=account, **body)
         return Response(ChannelSerializer(channel).data, 201)
 
     def destroy(self, request: Request, pk: str) -> Response:
-        notices.remove_channel(actor=actor_of(request), channel=self.get_object())
+        inbox.remove_channel(actor=actor_of(request), channel=self.get_object())
         return Response(status=204)
 
     @extend_schema(request=None, responses={202: DeliverySerializer})
     @action(["POST"], detail=True)
     def test(self, request: Request, pk: str) -> Response:
         """Queue a test message."""
-        delivery = notices.try_channel(actor=actor_of(request), channel=self.get_object())
+        delivery = inbox.try_channel(actor=actor_of(request), channel=self.get_object())
         return Response(DeliverySerializer(delivery).data, 202)
 
 
@@ -131,7 +131,7 @@ class DeliveryViewSet(_OperatorsList):
     @action(["POST"], detail=True)
     def retry(self, request: Request, pk: str) -> Response:
         """Try again now."""
-        notices.retry_delivery(actor=actor_of(request), delivery=self.get_object())
+        inbox.retry_delivery(actor=actor_of(request), delivery=self.get_object())
         return Response(DeliverySerializer(self.get_object()).data)
 
 

@@ -13,7 +13,7 @@ from accounts.api import serializers
 from accounts.api.auth import actor_of
 from accounts.api.filters import by_account, by_person, filter_set
 from accounts.api.plumbing import validated
-from accounts.errors import Forbidden
+from accounts.base.errors import Forbidden
 from accounts.models import Person, Role, Token
 from accounts.tree import find_account
 from accounts.visibility import visible_people, visible_roles, visible_tokens

@@ -4,7 +4,7 @@ from typing import Literal
 
 from django.db import models
 
-from accounts import clock
+from accounts.base import clock
 from accounts.models.people import Person
 from accounts.models.tree import Account, Role
 

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, Self
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
 
-from accounts import clock
+from accounts.base import clock
 
 
 class Person(AbstractBaseUser):

@@ -85,7 +85,7 @@ def measure(stack: Stack, options: argparse.Namespace, sbatch_per_s: float | Non
     from accounts.models import Identity, Person
     from benchmarks.load.site import Site
     from benchmarks.load.traffic import STARTER
-    from scheduling.machines.nodes import enrol_node
+    from scheduling.lifecycle.nodes import enrol_node
 
     site = Site()
     token = enrol_node(actor=site.operator, name="agent-1", pool=site.pool)

@@ -7,17 +7,17 @@ from datetime import timedelta
 from django.db import connection, transaction
 from django.db.models import Max
 
-from accounts import clock
+from accounts.base import clock
+from accounts.base.units import GPU, HOUR
 from accounts.models import Account, Person, Role
 from benchmarks import dashboard_site
 from benchmarks.dashboard_site import JOB_S, LANES, repeat_totals
 from budgets.models import LedgerEntry
 from budgets.periods import midnight
 from budgets.pools import lock_pool, set_rules
-from budgets.units import GPU, HOUR
 from scheduling import policy
-from scheduling.live.passes import apply_plan
 from scheduling.models import Job, Node, Run
+from scheduling.scheduler.passes import apply_plan
 from telemetry.models.totals import AccountDay, MemberDay, PoolDay, Progress, WaitDay
 from telemetry.totals.changes import stale_days, take_stock
 from telemetry.totals.day import total_day

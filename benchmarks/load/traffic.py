@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from uuid import uuid4
 
+from accounts.base.units import HOUR
 from accounts.models import Person
 from accounts.tokens import issue_token
-from budgets.units import HOUR
 from gpufund.cli.client import Client
 from scheduling.models import Job
 from tests.waiting import until

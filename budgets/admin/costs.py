@@ -5,9 +5,9 @@ from django.conf import settings
 from django.contrib import admin
 
 from accounts.admin.base import Operation, ServiceAdmin, moment_field, text_field
+from budgets.costs.prices import format_price, set_price
 from budgets.models import Pool
 from budgets.models.costs import Price
-from budgets.prices import format_price, set_price
 
 
 class SetPrice(Operation[None]):

@@ -8,13 +8,13 @@ from accounts.access import accounts_of
 from accounts.admin.base import Operation, ServiceAdmin, text_field, viewer
 from accounts.admin.forms import ManagerOperation
 from accounts.admin.records import AccountRowsAdmin
+from accounts.base.units import format_gpu_time
 from accounts.models import Person, Role
-from budgets.grant_dates import format_period
-from budgets.grant_forms import Giving, Recording
-from budgets.grants import describe, end_grant, may_end, visible_grants
+from budgets.grants.dates import format_period
+from budgets.grants.forms import Giving, Recording
+from budgets.grants.outcomes import remove_outcome
+from budgets.grants.transfers import describe, end_grant, may_end, visible_grants
 from budgets.models.grants import Grant, Outcome
-from budgets.outcomes import remove_outcome
-from budgets.units import format_gpu_time
 
 
 class Give(ManagerOperation, Giving):

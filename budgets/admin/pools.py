@@ -13,17 +13,17 @@ from django.utils.timezone import localtime
 from accounts.admin.base import Operation, ServiceAdmin, moment_field, text_field, viewer
 from accounts.admin.forms import ManagerOperation
 from accounts.admin.records import AccountRowsAdmin
-from accounts.clock import from_seconds
+from accounts.base.clock import from_seconds
+from accounts.base.units import format_gpu_time, format_gpus
 from accounts.models import Account
 from accounts.visibility import within_reach
+from budgets.files.percent import format_percent
+from budgets.ledger.paging import LedgerPages
 from budgets.models import Capacity, LedgerEntry, Pool, Share
 from budgets.models.ledger import Subtotal
-from budgets.paging import LedgerPages
-from budgets.percent import format_percent
 from budgets.pools import add_pool, set_rules
 from budgets.rules import SETTINGS
-from budgets.shares import set_shares
-from budgets.units import format_gpu_time, format_gpus
+from budgets.shares.dated import set_shares
 
 
 class AddPool(Operation[None]):

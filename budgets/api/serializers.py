@@ -8,9 +8,9 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from accounts.api.serializers import ReasonSerializer
-from accounts.clock import from_seconds
+from accounts.base.clock import from_seconds
+from accounts.base.units import GPU
 from budgets.models import Capacity, LedgerEntry, Pool
-from budgets.units import GPU
 
 
 @extend_schema_field(float)

@@ -20,19 +20,19 @@ from accounts.api.auth import actor_of
 from accounts.api.filters import by_account, by_name, filter_set
 from accounts.api.plumbing import validated
 from accounts.api.serializers import ReasonSerializer
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from accounts.models import Person
 from accounts.tree import find_account
 from accounts.visibility import within_reach
-from budgets.changes import undo_change, visible_changes
-from budgets.exchange import by_pool, export_response
+from budgets.files.sheets import CONTENT_TYPES
 from budgets.models import Pool, Share
 from budgets.models.pools import ShareChange
 from budgets.pools import find_pool
-from budgets.sharefile import MOST_LINES, read_shares
-from budgets.shares import Change, fingerprint, set_budgets
-from budgets.sheets import CONTENT_TYPES
-from budgets.siblings import Siblings
+from budgets.shares.budget_file import MOST_LINES, read_shares
+from budgets.shares.changes import undo_change, visible_changes
+from budgets.shares.dated import Change, fingerprint, set_budgets
+from budgets.shares.exchange import by_pool, export_response
+from budgets.shares.siblings import Siblings
 
 
 class ShareSerializer(serializers.ModelSerializer[Share]):

@@ -17,11 +17,11 @@ from accounts.api.plumbing import validated
 from accounts.api.tree import AccountView
 from accounts.visibility import within_reach
 from budgets.api import serializers
+from budgets.ledger.paging import LedgerPages
 from budgets.models import Capacity, LedgerEntry, Pool
 from budgets.models.ledger import Subtotal
-from budgets.paging import LedgerPages
 from budgets.pools import add_pool, find_pool, set_rules
-from budgets.reorganise import move_account
+from budgets.shares.reorganise import move_account
 
 
 class PoolViewSet(ReadOnlyModelViewSet[Pool]):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from django.db import models
 
-from accounts import clock
+from accounts.base import clock
 from accounts.models import Account, Person
 from budgets.models.pools import Pool
 

@@ -4,11 +4,11 @@ from typing import Any, NoReturn
 
 from django.db import models
 
-from accounts import clock
+from accounts.base import clock
+from accounts.base.units import DAY, HOUR
 from accounts.models import Account, Person
 from budgets.models.grants import Grant
 from budgets.models.pools import Pool
-from budgets.units import DAY, HOUR
 
 APPEND_ONLY = "The ledger is append-only. Book a correction as a new entry."
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from django.db import models
 
-from accounts import clock
+from accounts.base import clock
 from accounts.models import Account, Person
 from budgets.rules import Rules
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import psutil
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.agent.gpus import Gpus
 from gpufund.agent.job import Size
 from gpufund.agent.journal import Journal, clear_up_if_abandoned
@@ -17,7 +17,7 @@ from gpufund.agent.launch import describe_job, start_supervisor
 from gpufund.agent.records import RunFolder
 from gpufund.agent.reports import ENDED, report_runs, unsent_logs
 from gpufund.agent.warden import HOST_IS_ENDING, Warden
-from scheduling.backends.protocol import NodeReport, Orders, Report, WantedRun
+from scheduling.protocols.agent import NodeReport, Orders, Report, WantedRun
 
 SYNC_EVERY_S = 0.5
 WATCH_EVERY_S = 0.05

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from accounts.errors import Refused
-from scheduling.backends.protocol import DeviceReport
+from accounts.base.errors import Refused
+from scheduling.protocols.agent import DeviceReport
 from telemetry.protocol import InstanceReading, ProcessReading, Reading
 
 LARGEST_SCRAPE_BYTES = 8 * 2**20

@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 import pynvml
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.agent import mig, nvml
 from gpufund.agent.workloads import user_of
-from scheduling.backends.protocol import DeviceReport
+from scheduling.protocols.agent import DeviceReport
 
 SIMULATED_MEMORY_MB = 80 * 1024
 TRY_SIMULATED = "To try gpufund without GPUs, add --simulated-gpus 4."

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from uuid import UUID
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.agent import processes
 from gpufund.agent.records import RunFolder, read_record, sync_directory, this_boot, try_lock, write_record
 

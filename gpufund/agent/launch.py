@@ -7,13 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.agent.job import Job
 from gpufund.agent.limits import with_memory_limit
 from gpufund.agent.owners import find_owner, home_of
 from gpufund.agent.processes import RUN_VARIABLE
 from gpufund.agent.records import RunFolder, try_lock
-from scheduling.backends.protocol import Launch, Orders, WantedRun
+from scheduling.protocols.agent import Launch, Orders, WantedRun
 
 IMPORT_ROOT = Path(__file__).parents[2]
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from budgets.units import GPU
-from scheduling.backends.protocol import Share
+from accounts.base.units import GPU
+from scheduling.protocols.agent import Share
 
 CONTEXT_MB = 600
 """Kept back from a framework's allocator, for the CUDA context and the libraries outside it."""

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from budgets.units import GPU
+from accounts.base.units import GPU
 from gpufund.agent.nvml import ask
 from telemetry.protocol import Reading
 

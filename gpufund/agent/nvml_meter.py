@@ -13,7 +13,7 @@ from gpufund.agent import mig
 from gpufund.agent.gpus import NvmlGpus
 from gpufund.agent.nvml import ask
 from gpufund.agent.workloads import user_of, workload_of
-from scheduling.backends.protocol import DeviceReport
+from scheduling.protocols.agent import DeviceReport
 from telemetry.protocol import InstanceReading, ProcessReading, Reading
 
 RECOVERY_ACTION_FIELD = 230

@@ -4,7 +4,7 @@ import os
 import pwd
 import re
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.agent.job import Owner
 
 MAX_UID = 2**32 - 2

@@ -28,7 +28,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from gpufund.agent.job import Size
-from scheduling.backends.protocol import Cause, Share
+from scheduling.protocols.agent import Cause, Share
 
 
 class Moment(TypedDict):

@@ -5,7 +5,7 @@ from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
 
 from gpufund.agent.records import RunFolder, now, seconds_between
-from scheduling.backends.protocol import LOG_CHUNK_BYTES, LogChunk, RunReport
+from scheduling.protocols.agent import LOG_CHUNK_BYTES, LogChunk, RunReport
 
 ACTIVE, ENDED = 1, 2
 

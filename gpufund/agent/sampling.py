@@ -9,8 +9,8 @@ from typing import NamedTuple, Protocol
 
 import psutil
 
-from accounts.errors import Refused
-from budgets.units import format_duration, parse_duration
+from accounts.base.errors import Refused
+from accounts.base.units import format_duration, parse_duration
 from gpufund.agent.gpus import Gpus, NvmlGpus
 from gpufund.agent.journal import Journal
 from gpufund.agent.nvml_meter import NvmlMeter
@@ -18,7 +18,7 @@ from gpufund.agent.processes import run_of
 from gpufund.agent.records import RunFolder
 from gpufund.agent.simulated_meter import SimulatedMeter
 from gpufund.agent.spool import Spool
-from scheduling.backends.protocol import DeviceReport, NodeReport
+from scheduling.protocols.agent import DeviceReport, NodeReport
 from telemetry.protocol import LONGEST_INTERVAL_S, Batch, ProcessReading, Reading, Receipt
 
 LOOK_EVERY_S = 0.2

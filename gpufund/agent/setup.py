@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.agent.gpus import Gpus, NvmlGpus, SimulatedGpus
 from gpufund.agent.journal import Journal
 from gpufund.home import make_home

@@ -10,7 +10,7 @@ from gpufund.agent import processes
 from gpufund.agent.gpus import Gpus
 from gpufund.agent.journal import Journal
 from gpufund.agent.records import RunFolder, now, seconds_between
-from scheduling.backends.protocol import DeviceReport
+from scheduling.protocols.agent import DeviceReport
 from telemetry.protocol import ProcessReading, Reading
 
 

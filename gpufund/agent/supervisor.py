@@ -21,7 +21,7 @@ from gpufund.agent.job import Job, remove_unused_checkpoint_dir, spawn
 from gpufund.agent.log import Log
 from gpufund.agent.records import RunFolder, now, uptime_s
 from gpufund.agent.terminal import Terminal
-from scheduling.backends.protocol import Cause
+from scheduling.protocols.agent import Cause
 
 PR_SET_CHILD_SUBREAPER = 36
 POLL_S = 0.1

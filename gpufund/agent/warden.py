@@ -10,7 +10,7 @@ from gpufund.agent.nvml_meter import ProcessMeter
 from gpufund.agent.records import RunFolder
 from gpufund.agent.sampling import Attempts, name_runs
 from gpufund.agent.simulated_meter import SimulatedMeter
-from scheduling.backends.protocol import Share
+from scheduling.protocols.agent import Share
 from telemetry.protocol import ProcessReading
 
 LOOK_EVERY_S = 0.5

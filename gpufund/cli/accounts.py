@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from accounts.errors import Forbidden
-from accounts.paths import clean_path
+from accounts.base.errors import Forbidden
+from accounts.base.paths import clean_path
 from gpufund.cli.client import Client, connect
 from gpufund.cli.output import AsJson, Reason, print_json, print_table, say
 

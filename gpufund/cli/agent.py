@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from accounts.errors import Forbidden, Refused
+from accounts.base.errors import Forbidden, Refused
 from gpufund.cli.output import say
 
 if TYPE_CHECKING:
     from gpufund.cli.client import Client
-    from scheduling.backends.protocol import Orders, Report
+    from scheduling.protocols.agent import Orders, Report
     from telemetry.protocol import Batch, Receipt
 
 DEFAULT_UIDS = "1000-60000"
@@ -100,7 +100,7 @@ def deliver(client: "Client", batch: "Batch") -> "Receipt":
 
 
 def _exchange(client: "Client", report: "Report") -> "Orders":
-    from scheduling.backends.protocol import SYNC_PATH, Orders
+    from scheduling.protocols.agent import SYNC_PATH, Orders
 
     return cast(Orders, _post(client, SYNC_PATH, report, Orders.__required_keys__))
 

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
-from accounts.errors import Refused
-from budgets.numbers import parse_number, parse_percent
-from budgets.percent import format_percent
-from budgets.units import HOUR, format_duration
+from accounts.base.errors import Refused
+from accounts.base.units import HOUR, format_duration
+from budgets.files.numbers import parse_number, parse_percent
+from budgets.files.percent import format_percent
 from gpufund.cli.client import connect
 from gpufund.cli.output import AsJson, PoolName, Reason, format_time, print_json, print_table, say
 
@@ -97,7 +97,7 @@ def export(
     pool: Annotated[str | None, typer.Option(help="Only this pool.")] = None,
 ) -> None:
     """Write today's shares to a file that `apply` reads."""
-    from budgets.sharefile import WRITERS, write_shares
+    from budgets.shares.budget_file import WRITERS, write_shares
 
     kind = file.suffix.lower().removeprefix(".")
     if kind not in WRITERS:

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from accounts.errors import Refused
-from budgets.percent import format_percent
-from budgets.units import format_hours, format_lag
+from accounts.base.errors import Refused
+from accounts.base.units import format_hours, format_lag
+from budgets.files.percent import format_percent
 from gpufund.cli.allocate import InHours, Share, export, history, preview, undo, wanted
 from gpufund.cli.client import connect
 from gpufund.cli.output import AsJson, PoolName, Reason, print_json, print_table, say
@@ -111,7 +111,7 @@ def show(
 
 
 def _read(file: str) -> list[dict[str, str]]:
-    from budgets.sharefile import LARGEST_FILE_BYTES, read_shares
+    from budgets.shares.budget_file import LARGEST_FILE_BYTES, read_shares
 
     with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as stream:
         data = stream.read(LARGEST_FILE_BYTES + 1)

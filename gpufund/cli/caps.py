@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from accounts.errors import Refused
-from budgets.money import format_money
-from budgets.numbers import parse_number
-from budgets.units import GPU_HOUR, format_gpu_time
+from accounts.base.errors import Refused
+from accounts.base.units import GPU_HOUR, format_gpu_time
+from budgets.costs.money import format_money
+from budgets.files.numbers import parse_number
 from gpufund.cli.client import connect
 from gpufund.cli.jobs import OptionalReason
 from gpufund.cli.output import AsJson, Reason, format_time, print_json, print_table, say

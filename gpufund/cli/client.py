@@ -10,7 +10,7 @@ from typing import Any
 from urllib import request
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
-from accounts.errors import Conflict, Forbidden, NotFound, Refused
+from accounts.base.errors import Conflict, Forbidden, NotFound, Refused
 from gpufund.home import home, write_private
 
 _LOGIN = "login.json"

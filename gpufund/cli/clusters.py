@@ -9,12 +9,13 @@ from typing import Annotated, Any
 
 import typer
 
-from accounts.errors import Refused
-from budgets.units import parse_duration
+from accounts.base.errors import Refused
+from accounts.base.units import parse_duration
 from gpufund.cli.client import connect
 from gpufund.cli.jobs import OptionalReason
 from gpufund.cli.output import AsJson, format_time, print_json, print_table, say
-from scheduling.backends import driver, handback
+from scheduling.backends import handback
+from scheduling.protocols import driver
 
 app = typer.Typer()
 cluster = typer.Typer(help="Run jobs on Slurm or Kubernetes.", no_args_is_help=True)

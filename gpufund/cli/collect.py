@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from accounts.errors import Conflict, Forbidden, Refused
+from accounts.base.errors import Conflict, Forbidden, Refused
 from gpufund.cli.agent import SampleEvery, SendEvery, SimulatedGpuCount, connect_as_node, deliver, turned_away
 from gpufund.cli.output import say
 
@@ -30,7 +30,7 @@ def collect(
 
     Set GPUFUND_URL to the service's address, and GPUFUND_TOKEN to the token that `gpufund node add` printed.
     """
-    from budgets.units import format_duration
+    from accounts.base.units import format_duration
     from gpufund.agent.dcgm_meter import DcgmMeter
     from gpufund.agent.journal import Journal
     from gpufund.agent.sampling import Meter, Sampler, meter_for, read_pace

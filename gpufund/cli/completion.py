@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.cli.client import connect
 
 TIMEOUT_S = 2

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from accounts.errors import Refused
-from budgets.money import format_money
-from budgets.units import GPU, HOUR, format_gpu_time
+from accounts.base.errors import Refused
+from accounts.base.units import GPU, HOUR, format_gpu_time
+from budgets.costs.money import format_money
 from gpufund.cli import caps, notices
 from gpufund.cli.caps import typed_number
 from gpufund.cli.client import connect

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from accounts.errors import Refused
-from budgets.numbers import parse_number
+from accounts.base.errors import Refused
+from budgets.files.numbers import parse_number
 from gpufund.cli.client import connect
 from gpufund.cli.output import AsJson, PoolName, Reason, format_time, print_json, print_table, say
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 import typer
 
-from accounts.errors import Refused, unknown
-from budgets.percent import format_percent
-from budgets.units import HOUR
+from accounts.base.errors import Refused, unknown
+from accounts.base.units import HOUR
+from budgets.files.percent import format_percent
 from gpufund.cli.client import Client, connect
 from gpufund.cli.output import AsJson, PoolName, format_time, print_json, print_table, say
 
@@ -159,7 +159,7 @@ def sacctmgr(
     as_json: AsJson = False,
 ) -> None:
     """Import accounts, shares and members from what `sacctmgr dump` wrote. For operators."""
-    from budgets.tables import decode
+    from budgets.files.tables import decode
 
     with _open(file) as opened:
         data = opened.read(_LARGEST_TREE_MB * 2**20 + 1)

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from budgets.money import format_money
-from budgets.units import GPU, format_duration, format_gpu_time, format_gpus
+from accounts.base.units import GPU, format_duration, format_gpu_time, format_gpus
+from budgets.costs.money import format_money
 from gpufund.cli import completion
 from gpufund.cli.client import connect
 from gpufund.cli.following import LogPrinter, follow

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.cli.client import connect
 from gpufund.cli.jobs import OnePool, OptionalReason
 from gpufund.cli.output import AsJson, PoolName, format_time, print_json, print_table, say

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from budgets.units import HOUR
+from accounts.base.units import HOUR
 from gpufund.cli.output import AsJson, print_json, print_table, say
 
 app = typer.Typer()
 
-PRODUCTION, UPKEEP = "gpufund.production.commands", "gpufund.upkeep.commands"
+PRODUCTION, OPERATIONS = "gpufund.production.commands", "gpufund.operations.commands"
 MOST_PROBLEMS_SHOWN = 20
 
 
@@ -61,7 +61,7 @@ def beat() -> None:
 @app.command()
 def doctor(as_json: AsJson = False) -> None:
     """Check the database, settings, scheduler, broker, nodes and clusters."""
-    checks = import_module(UPKEEP).doctor()
+    checks = import_module(OPERATIONS).doctor()
     if as_json:
         print_json([each._asdict() for each in checks])
     else:
@@ -73,7 +73,7 @@ def doctor(as_json: AsJson = False) -> None:
 @app.command()
 def audit(as_json: AsJson = False) -> None:
     """Work the ledger out again from the runs, and check that all GPU time is accounted for."""
-    found = import_module(UPKEEP).audit()
+    found = import_module(OPERATIONS).audit()
     problems = found["problems"]
     if as_json:
         print_json(found)
@@ -94,12 +94,12 @@ def audit(as_json: AsJson = False) -> None:
 @app.command()
 def backup(file: Path) -> None:
     """Save the database, jobs' logs and the secret key in one file. The service can keep running."""
-    rows = import_module(UPKEEP).back_up(file)
+    rows = import_module(OPERATIONS).back_up(file)
     say(f"Saved {rows:,} rows in {file}. It holds secrets, so keep it private.")
 
 
 @app.command()
 def restore(file: Path) -> None:
     """Load a backup into a new database, SQLite or PostgreSQL, whichever it came from."""
-    rows = import_module(UPKEEP).restore(file)
+    rows = import_module(OPERATIONS).restore(file)
     say(f"Restored {rows:,} rows. `gpufund audit` checks them.")

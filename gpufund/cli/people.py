@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from accounts.errors import Refused
-from accounts.paths import clean_name
+from accounts.base.errors import Refused
+from accounts.base.paths import clean_name
 from gpufund.cli.client import connect
 from gpufund.cli.login import read_secret
 from gpufund.cli.output import AsJson, format_time, print_json, print_table, say

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 
 import typer
 
-from budgets.money import format_money
-from budgets.units import format_duration
+from accounts.base.units import format_duration
+from budgets.costs.money import format_money
 from gpufund.cli import completion
 from gpufund.cli.client import Client, Unreachable, connect
 from gpufund.cli.output import AsJson, format_time, print_json, print_table, say

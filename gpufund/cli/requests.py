@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
-from accounts.errors import Refused
-from budgets.numbers import parse_percent
-from budgets.units import GPU, format_gpu_time, parse_duration
+from accounts.base.errors import Refused
+from accounts.base.units import GPU, format_gpu_time, parse_duration
+from budgets.files.numbers import parse_percent
 from gpufund.cli import grants
 from gpufund.cli.client import connect
 from gpufund.cli.grants import FirstDay, LastDay, day_after, gpu_hours, post

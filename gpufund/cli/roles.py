@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from accounts.errors import NotFound
-from accounts.paths import clean_name, clean_path
+from accounts.base.errors import NotFound
+from accounts.base.paths import clean_name, clean_path
 from gpufund.cli.client import connect
 from gpufund.cli.output import AsJson, print_json, print_table, say
 

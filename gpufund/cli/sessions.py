@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.cli import terms
 from gpufund.cli.client import Client, connect
 from gpufund.cli.following import cancelling_on_interrupt, leave_with, patiently, watch

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.cli.output import AsJson, print_json, print_table, say
 from gpufund.cli.pools import parse_settings
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from accounts.errors import Refused
-from budgets.units import parse_duration
+from accounts.base.errors import Refused
+from accounts.base.units import parse_duration
 from gpufund.cli import terms
 from gpufund.cli.client import connect
 from gpufund.cli.following import cancelling_on_interrupt, follow, leave_with

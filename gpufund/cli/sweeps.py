@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.cli.client import connect
 from gpufund.cli.output import AsJson, format_time, print_json, print_table, say
 

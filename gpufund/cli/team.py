@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from budgets.percent import format_percent
+from budgets.files.percent import format_percent
 from gpufund.cli.client import connect
 from gpufund.cli.output import AsJson, PoolName, print_json, print_table, say
 from gpufund.cli.pools import Preset, report_preset

@@ -8,7 +8,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.cli.client import Client, Unreachable
 from gpufund.cli.output import printable
 

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
+from accounts.base.units import GPU, parse_duration
 from budgets.sizes import Size
-from budgets.units import GPU, parse_duration
 from gpufund.cli import completion
 from gpufund.cli.jobs import show_gpus
 

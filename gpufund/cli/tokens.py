@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from accounts import clock
-from accounts.errors import NotFound
-from budgets.units import parse_duration
+from accounts.base import clock
+from accounts.base.errors import NotFound
+from accounts.base.units import parse_duration
 from gpufund.cli.client import connect
 from gpufund.cli.output import AsJson, format_time, print_json, print_table, say
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.cli.agent import SimulatedGpuCount
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from budgets.units import HOUR
+from accounts.base.units import HOUR
 from gpufund.cli.client import connect
 from gpufund.cli.jobs import OnePool
 from gpufund.cli.output import AsJson, print_json, print_table, say

@@ -7,9 +7,9 @@ from itertools import pairwise
 from random import Random
 from typing import NamedTuple
 
-from accounts import clock
-from accounts.clock import to_seconds
-from budgets.units import GPU, HOUR, MINUTE
+from accounts.base import clock
+from accounts.base.clock import to_seconds
+from accounts.base.units import GPU, HOUR, MINUTE
 from scheduling.models import Allocation, Device, Node
 from scheduling.replays import Stored
 from telemetry import bulk

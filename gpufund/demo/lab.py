@@ -5,14 +5,15 @@ from decimal import Decimal
 
 from django.db import transaction
 
-from accounts import audit, clock
+from accounts import audit
+from accounts.base import clock
+from accounts.base.units import GPU
 from accounts.models import Person
 from accounts.people import add_person
 from budgets.capacity import record_capacity
+from budgets.costs.prices import set_price
 from budgets.periods import span_around
 from budgets.pools import ensure_pool
-from budgets.prices import set_price
-from budgets.units import GPU
 from gpufund.demo import activity, office, past, script
 from gpufund.local_site import POOL
 from scheduling.models import Job

@@ -7,19 +7,19 @@ from random import Random
 
 from django.db import connection, transaction
 
-from accounts import clock
-from accounts.errors import Refused
+from accounts.base import clock
+from accounts.base.errors import Refused
+from accounts.base.units import GPU, HOUR, MINUTE
 from accounts.models import Role
 from budgets.pools import find_pool, lock_pool
-from budgets.units import GPU, HOUR, MINUTE
 from gpufund.demo import activity, past, script
 from gpufund.local_site import POOL
 from scheduling.intake.submission import Submission, submit_job
-from scheduling.logs import log_size, store_log
-from scheduling.machines.health import update_capacity
-from scheduling.metering import book_run, closable_until
+from scheduling.lifecycle.health import update_capacity
+from scheduling.lifecycle.logs import log_size, store_log
+from scheduling.lifecycle.metering import book_run, closable_until
+from scheduling.lifecycle.runs import begin_run, end_run
 from scheduling.models import Allocation, Job, Node, Run
-from scheduling.runs import begin_run, end_run
 from scheduling.simulator.habits import typical_restart_s, typical_saves_every_s
 
 TICK_S = 2

@@ -3,17 +3,17 @@
 from datetime import datetime, timedelta
 from decimal import Decimal
 
+from accounts.base.units import GPU_HOUR
 from accounts.models import Account, Person, Role
 from accounts.people import add_person, give_role
-from budgets.grants import give_grant
+from budgets.grants.outcomes import record_outcome
+from budgets.grants.transfers import give_grant
 from budgets.models import Pool
-from budgets.outcomes import record_outcome
-from budgets.shares import tree_at
-from budgets.units import GPU_HOUR
+from budgets.shares.dated import tree_at
+from scheduling.caps import set_cap
 from scheduling.models.requests import Request
 from scheduling.requests import asking, deciding
 from scheduling.requests.amounts import Kind, to_amount
-from scheduling.spending.caps import set_cap
 
 _OUTCOMES = (
     ("model", "Example: a 3B model, released internally"),

@@ -6,7 +6,7 @@ from operator import itemgetter
 from random import Random
 from typing import NamedTuple
 
-from budgets.units import DAY, GPU, HOUR, MINUTE
+from accounts.base.units import DAY, GPU, HOUR, MINUTE
 from scheduling import policy
 from scheduling.replays import Recorder
 from scheduling.simulator.engine import Engine

@@ -1,6 +1,6 @@
 """What a demo job would do, were it run. Its command is only ever read."""
 
-from budgets.units import MINUTE
+from accounts.base.units import MINUTE
 from scheduling.models import Job
 
 DIRECTORY = "/demo"

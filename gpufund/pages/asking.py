@@ -9,14 +9,14 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from accounts.access import require
-from accounts.errors import Forbidden
+from accounts.base.errors import Forbidden
+from accounts.base.units import format_duration, format_gpus
 from accounts.models import Account, Person, Role
 from accounts.pages import PageForm, page
-from budgets.grant_forms import GrantTerms, long_text_field, offer, open_accounts
-from budgets.grants import find_grant
+from budgets.grants.forms import GrantTerms, long_text_field, offer, open_accounts
+from budgets.grants.transfers import find_grant
 from budgets.models import Pool
 from budgets.models.grants import Grant
-from budgets.units import format_duration, format_gpus
 from scheduling.models import Job
 from scheduling.models.requests import Request
 from scheduling.requests import asking

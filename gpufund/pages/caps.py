@@ -9,12 +9,19 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from accounts.access import accounts_of
-from accounts.errors import Forbidden
+from accounts.base.errors import Forbidden
 from accounts.models import Person, Role
 from accounts.pages import PageForm, page
-from budgets.caps import caps_binding, changeable_caps, find_cap, format_amount, visible_caps, with_overrides
+from budgets.costs.caps import (
+    caps_binding,
+    changeable_caps,
+    find_cap,
+    format_amount,
+    visible_caps,
+    with_overrides,
+)
+from scheduling.caps import override_cap, readings, remove_cap
 from scheduling.forms import CapForm
-from scheduling.spending.caps import override_cap, readings, remove_cap
 
 PAGE_SIZE = 48
 

@@ -11,17 +11,17 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
 from accounts.access import accounts_of, require
-from accounts.errors import Forbidden
+from accounts.base.errors import Forbidden
+from accounts.base.units import format_gpu_time
 from accounts.models import Account, Person, Role
 from accounts.pages import PageForm, page
-from budgets.grant_dates import format_period
-from budgets.grant_forms import Giving, Recording, offer
-from budgets.grants import describe, end_grant, find_grant, may_end, visible_grants
+from budgets.grants.dates import format_period
+from budgets.grants.forms import Giving, Recording, offer
+from budgets.grants.outcomes import find_outcome, remove_outcome, visible_outcomes
+from budgets.grants.transfers import describe, end_grant, find_grant, may_end, visible_grants
 from budgets.models.grants import Grant
-from budgets.outcomes import find_outcome, remove_outcome, visible_outcomes
-from budgets.units import format_gpu_time
 from gpufund.pages.asking import posted
-from scheduling.metering import left_of
+from scheduling.lifecycle.metering import left_of
 from scheduling.requests.routing import visible_requests
 
 PAGE_SIZE = 50

@@ -9,9 +9,9 @@ from django.shortcuts import redirect, render
 from django.urls import path
 from django.views.decorators.http import require_POST
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from accounts.models import Person
-from accounts.notices import choose_email, mark_read
+from accounts.notices.inbox import choose_email, mark_read
 from accounts.pages import page
 
 PAGE_SIZE = 30

@@ -10,7 +10,7 @@ from django.shortcuts import redirect, render
 from django.urls import path
 from django.views.decorators.cache import never_cache
 
-from accounts.errors import NotFound, Refused
+from accounts.base.errors import NotFound, Refused
 from accounts.invitations import accept_as, open_invitation, sign_up
 from accounts.models import Person
 from accounts.pages import PageForm

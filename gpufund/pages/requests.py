@@ -10,12 +10,12 @@ from django.shortcuts import redirect, render
 from django.urls import path, re_path
 from django.views.decorators.http import require_POST
 
-from accounts.errors import Forbidden, Refused
+from accounts.base.errors import Forbidden, Refused
+from accounts.base.units import GPU_HOUR, format_gpu_time, format_gpus
 from accounts.models import Person, Role
 from accounts.pages import PageForm, page
-from budgets.grant_forms import long_text_field, open_accounts
-from budgets.percent import format_percent
-from budgets.units import GPU_HOUR, format_gpu_time, format_gpus
+from budgets.files.percent import format_percent
+from budgets.grants.forms import long_text_field, open_accounts
 from gpufund.pages import grants
 from gpufund.pages.asking import ask, posted, renew
 from scheduling.models.requests import Request

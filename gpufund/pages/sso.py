@@ -11,7 +11,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET
 
 from accounts import oidc
-from accounts.errors import NotFound
+from accounts.base.errors import NotFound
 from accounts.models import Person
 from accounts.pages import public_page
 from accounts.sso import admit

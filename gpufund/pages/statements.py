@@ -11,22 +11,22 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from accounts import clock
 from accounts.access import accounts_of, require
-from accounts.errors import NotFound
+from accounts.base import clock
+from accounts.base.errors import NotFound
+from accounts.base.units import format_gpu_time
 from accounts.models import Person, Role
 from accounts.pages import PageForm, page
 from accounts.tree import find_account
+from budgets.files.sheets import CONTENT_TYPES
 from budgets.models import Pool
 from budgets.periods import Span, midnight, span_around
-from budgets.sheets import CONTENT_TYPES
-from budgets.units import format_gpu_time
 from gpufund.pages.caps import answer
 from scheduling.forms import CorrectionForm
 from scheduling.models import Job
-from scheduling.spending.job_costs import format_cost, job_costs
-from scheduling.spending.statement_files import download
-from scheduling.spending.statements import Statement, statement_for
+from scheduling.reports.job_costs import format_cost, job_costs
+from scheduling.reports.statement_files import download
+from scheduling.reports.statements import Statement, statement_for
 
 PAGE_SIZE = 100
 MOST_ENTRIES = 10_000

@@ -7,12 +7,12 @@ from contextlib import suppress
 from django.conf import settings
 from django.db import connection
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.cli.output import say
 from gpufund.home import make_home
+from gpufund.operations.database import open_database, require_current
 from gpufund.production import PASSES, broker_url, logs
 from gpufund.up import listen, set_up_django
-from gpufund.upkeep.database import open_database, require_current
 
 
 def init(url: str) -> None:

@@ -10,11 +10,11 @@ from zlib import crc32
 from celery import Celery, signals
 from django.db import close_old_connections, connection
 
-from accounts import clock
+from accounts.base import clock
 from gpufund import chores, loop
 from gpufund.production import CHORES, PASSES, broker_url, uptime
-from scheduling.live.overflow import move_jobs
-from scheduling.live.waiting import KeptQueue
+from scheduling.scheduler.overflow import move_jobs
+from scheduling.scheduler.waiting import KeptQueue
 
 TICK_EVERY_S = 0.5
 STALE_AFTER_S = 10

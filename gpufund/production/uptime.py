@@ -4,7 +4,7 @@ from datetime import datetime
 
 from django.db.models import Case, F, Value, When
 
-from accounts import clock
+from accounts.base import clock
 from budgets.models.pools import Uptime
 from gpufund.loop import STALL
 

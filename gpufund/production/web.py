@@ -9,7 +9,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from django.db import Error, connection
 
 from gpufund.production import tasks, uptime
-from scheduling.backends.protocol import SYNC_PATH
+from scheduling.protocols.agent import SYNC_PATH
 from telemetry.protocol import SAMPLES_PATH
 
 BETWEEN_WAKES_S = 0.1

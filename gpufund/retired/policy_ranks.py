@@ -5,7 +5,7 @@ from enum import Enum
 from math import inf
 from typing import NamedTuple
 
-from budgets.units import format_gpus
+from accounts.base.units import format_gpus
 from scheduling.policy import losses, offers, reasons
 from scheduling.policy.books import Books
 from scheduling.policy.draft import Draft

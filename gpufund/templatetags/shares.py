@@ -2,7 +2,7 @@
 
 from django import template
 
-from budgets.percent import format_percent
+from budgets.files.percent import format_percent
 
 register = template.Library()
 register.filter("percent", format_percent)

@@ -2,7 +2,7 @@
 
 from django import template
 
-from budgets.units import DAY, GPU, HOUR, MINUTE, format_duration, format_gpus, format_hours, format_lag
+from accounts.base.units import DAY, GPU, HOUR, MINUTE, format_duration, format_gpus, format_hours, format_lag
 from scheduling.models import Job
 
 register = template.Library()

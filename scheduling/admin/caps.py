@@ -7,10 +7,10 @@ from django.http import HttpRequest
 from accounts.admin.base import Operation, ServiceAdmin, text_field, viewer
 from accounts.admin.forms import ManagerOperation
 from accounts.models import Person
-from budgets.caps import changeable_caps, format_amount, visible_caps
+from budgets.costs.caps import changeable_caps, format_amount, visible_caps
 from budgets.models.costs import Cap
+from scheduling.caps import readings, remove_cap
 from scheduling.forms import CapForm
-from scheduling.spending.caps import readings, remove_cap
 
 
 class SetCap(ManagerOperation, CapForm):

@@ -9,10 +9,10 @@ from django.utils.html import format_html_join
 from accounts.admin.base import Operation, text_field
 from accounts.admin.notices import OperatorsAdmin
 from accounts.models import Account
-from scheduling.backends.driver import BACKENDS, OTHERS
-from scheduling.machines import clusters
+from scheduling.lifecycle import clusters
 from scheduling.models import Cluster
 from scheduling.models.clusters import AccountMapping, Difference
+from scheduling.protocols.driver import BACKENDS, OTHERS
 from scheduling.wording import format_moment
 
 

@@ -10,18 +10,18 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 
-from accounts import clock
 from accounts.access import accounts_of
 from accounts.admin.base import Operation, ServiceAdmin, text_field, viewer
+from accounts.base import clock
+from accounts.base.units import format_duration, format_gpu_time
 from accounts.models import Person, Role
-from budgets.units import format_duration, format_gpu_time
 from scheduling.forms import CorrectionForm
-from scheduling.jobs import cancel_job, with_simulated
-from scheduling.logs import log_size, read_log
-from scheduling.metering import time_held
+from scheduling.lifecycle.jobs import cancel_job, with_simulated
+from scheduling.lifecycle.logs import log_size, read_log
+from scheduling.lifecycle.metering import time_held
 from scheduling.models import Allocation, Job, Promise, Run
-from scheduling.spending.job_costs import format_cost, job_costs
-from scheduling.telling.explanations import explain_job, explain_run
+from scheduling.reports.explanations import explain_job, explain_run
+from scheduling.reports.job_costs import format_cost, job_costs
 from scheduling.wording import format_held, format_moment
 
 LOG_TAIL_BYTES = 64 * 1024

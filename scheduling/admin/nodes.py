@@ -6,10 +6,10 @@ from django.db.models import Prefetch, QuerySet
 from django.http import HttpRequest
 
 from accounts.admin.base import Operation, ServiceAdmin, moment_field, text_field
+from accounts.base.units import format_gpus
 from accounts.models import Person
 from budgets.models import Pool
-from budgets.units import format_gpus
-from scheduling.machines import drains, nodes
+from scheduling.lifecycle import drains, nodes
 from scheduling.models import Device, Node
 from scheduling.models.nodes import Fault
 from scheduling.wording import format_held

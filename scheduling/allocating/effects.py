@@ -4,11 +4,11 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from accounts.access import accounts_of
-from accounts.errors import NotFound
+from accounts.base.errors import NotFound
+from accounts.base.paths import ancestry
 from accounts.models import Account, Person, Role
-from accounts.paths import ancestry
 from scheduling.models.previews import Preview
-from scheduling.simulator.apart import Tally
+from scheduling.simulator.child_process import Tally
 
 
 class Effect(NamedTuple):

@@ -10,22 +10,22 @@ from typing import NamedTuple
 from django.db.models import Q, QuerySet, Sum
 from django.utils.timezone import localtime
 
-from accounts import clock
 from accounts.access import require_operator
-from accounts.clock import to_seconds
-from accounts.errors import Refused
+from accounts.base import clock
+from accounts.base.clock import to_seconds
+from accounts.base.errors import Refused
+from accounts.base.paths import LONGEST_NAME
+from accounts.base.sql import UnixTime, consistent_read
+from accounts.base.units import LONGEST_DURATION_S
 from accounts.models import Person
-from accounts.paths import LONGEST_NAME
-from budgets.history import History
 from budgets.hours import week_start
 from budgets.models import Pool
+from budgets.shares.history import History
 from budgets.tree import Branch, Tree
-from budgets.units import LONGEST_DURATION_S
 from scheduling import policy
 from scheduling.imports.spans import imported_end, stand_in_nodes
 from scheduling.models import Job, Node, Posting, Run
 from scheduling.models.jobs import HABIT_FIELDS, known_habits
-from scheduling.reading import UnixTime, consistent_read
 from scheduling.simulator.habits import typical_restart_s, typical_saves_every_s, with_habits
 from scheduling.simulator.scenario import Scenario, Work
 from scheduling.wording import format_moment

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from django.db.models import Count, Sum
 
-from accounts import clock
 from accounts.access import accounts_of
+from accounts.base import clock
+from accounts.base.units import GPU, HOUR, WEEK
 from accounts.models import Person, Role
+from budgets.costs.prices import price_at, to_cents
 from budgets.models import Pool
-from budgets.prices import price_at, to_cents
-from budgets.siblings import weekly_gpu_hours
+from budgets.shares.siblings import weekly_gpu_hours
 from budgets.tree import Branch, Tree
-from budgets.units import GPU, HOUR, WEEK
 from scheduling import policy
-from scheduling.live.snapshots import take_snapshot
 from scheduling.models import Job
+from scheduling.scheduler.snapshots import take_snapshot
 
 
 class AccountBudget(NamedTuple):

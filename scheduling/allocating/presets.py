@@ -8,18 +8,18 @@ from typing import NamedTuple
 from django.db import transaction
 from django.db.models import Sum
 
-from accounts import clock
 from accounts.access import require_operator
-from accounts.errors import unknown
+from accounts.base import clock
+from accounts.base.errors import unknown
+from accounts.base.units import GPU
 from accounts.locks import lock_organisation
 from accounts.models import Account, Person
 from budgets.models import Capacity, Pool
 from budgets.models.costs import Cap
 from budgets.pools import set_rules
 from budgets.presets import PRESETS
-from budgets.shares import tree_at
-from budgets.units import GPU
-from scheduling.spending.caps import set_cap
+from budgets.shares.dated import tree_at
+from scheduling.caps import set_cap
 
 
 class Limits(NamedTuple):

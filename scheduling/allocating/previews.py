@@ -9,20 +9,20 @@ from statistics import mode
 from django.db import transaction
 from django.db.models import Q
 
-from accounts import clock
 from accounts.access import accounts_of
-from accounts.errors import Forbidden, Refused
+from accounts.base import clock
+from accounts.base.errors import Forbidden, Refused
+from accounts.base.units import GPU
 from accounts.locks import lock_organisation
 from accounts.models import Person, Role
+from budgets.files.percent import clean_percent, format_percent
 from budgets.models import Pool
-from budgets.percent import clean_percent, format_percent
-from budgets.shares import tree_at
+from budgets.shares.dated import tree_at
 from budgets.tree import Tree
-from budgets.units import GPU
 from scheduling import policy
 from scheduling.allocating.history import scenario_of
 from scheduling.models.previews import Preview
-from scheduling.simulator.apart import replay_apart
+from scheduling.simulator.child_process import replay_apart
 from scheduling.simulator.scenario import Scenario
 
 LOOK_BACK = timedelta(weeks=4)

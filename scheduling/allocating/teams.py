@@ -6,20 +6,20 @@ from typing import NamedTuple
 
 from django.db import transaction
 
-from accounts import clock
 from accounts.access import require_operator
-from accounts.errors import NotFound, Refused
+from accounts.base import clock
+from accounts.base.errors import NotFound, Refused
+from accounts.base.paths import clean_name, clean_path, parent_path
 from accounts.invitations import invite
 from accounts.locks import lock_organisation
 from accounts.models import Account, Person, Role
-from accounts.paths import clean_name, clean_path, parent_path
 from accounts.people import add_person, change_person, find_person, give_role
 from accounts.tree import Directory
+from budgets.files.percent import clean_percent
 from budgets.models import Pool
-from budgets.percent import clean_percent
-from budgets.shares import set_shares, tree_at
+from budgets.shares.dated import set_shares, tree_at
 from scheduling.allocating.presets import Applied, apply_preset, preset_for
-from scheduling.intake.eligibility import barred_nodes
+from scheduling.lifecycle.eligibility import barred_nodes
 
 MOST_PEOPLE = 200
 

@@ -1,4 +1,4 @@
-"""The one route that agents call. `scheduling.backends.protocol` says what each field means."""
+"""The one route that agents call. `scheduling.protocols.agent` says what each field means."""
 
 from base64 import b64decode
 from typing import Any, cast, get_args
@@ -11,10 +11,10 @@ from rest_framework.views import APIView
 
 from accounts.api.auth import IsAgent
 from accounts.api.plumbing import validated
+from accounts.base.units import GPU
 from accounts.models import Token
-from budgets.units import GPU
 from scheduling.backends.agent import sync
-from scheduling.backends.protocol import LOG_CHUNK_BYTES, Cause, Report
+from scheduling.protocols.agent import LOG_CHUNK_BYTES, Cause, Report
 
 MOST_DEVICES = 4096
 MOST_RUNS = 10_000

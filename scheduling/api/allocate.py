@@ -12,8 +12,8 @@ from rest_framework.views import APIView
 
 from accounts.api.auth import actor_of
 from accounts.api.plumbing import validated
-from accounts.errors import Refused
-from accounts.paths import clean_path
+from accounts.base.errors import Refused
+from accounts.base.paths import clean_path
 from accounts.tree import Directory
 from budgets.api.shares import WantedSharesSerializer, wanted_budgets
 from scheduling.allocating.effects import Effect, effects_of, find_preview
@@ -22,7 +22,7 @@ from scheduling.allocating.previews import start_preview
 from scheduling.api.fields import Gpus
 from scheduling.api.reports import PoolQuery, pools_named
 from scheduling.models.previews import Preview
-from scheduling.simulator.apart import Tally
+from scheduling.simulator.child_process import Tally
 
 
 class AccountBudgetSerializer(serializers.Serializer[AccountBudget]):

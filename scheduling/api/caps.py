@@ -16,10 +16,10 @@ from accounts.api.plumbing import validated
 from accounts.api.serializers import ReasonSerializer
 from accounts.people import find_person
 from accounts.tree import find_account
-from budgets.caps import find_cap, visible_caps, with_overrides
+from budgets.costs.caps import find_cap, visible_caps, with_overrides
 from budgets.models.costs import Cap, Override
 from scheduling.api.money import Currency
-from scheduling.spending.caps import override_cap, readings, remove_cap, set_cap
+from scheduling.caps import override_cap, readings, remove_cap, set_cap
 
 
 class NewCapSerializer(serializers.Serializer[Any]):

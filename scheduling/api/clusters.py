@@ -10,14 +10,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.routers import SimpleRouter
 
-from accounts import clock
 from accounts.access import require_operator
 from accounts.api.auth import actor_of
 from accounts.api.plumbing import validated
+from accounts.base import clock
+from accounts.base.units import LONGEST_DURATION_S, WEEK
 from accounts.tree import find_account
-from budgets.units import LONGEST_DURATION_S, WEEK
 from scheduling.api.fields import Gpus
-from scheduling.machines import clusters
+from scheduling.lifecycle import clusters
 from scheduling.models import Cluster
 from scheduling.models.clusters import Difference
 

@@ -11,9 +11,9 @@ from rest_framework.viewsets import GenericViewSet
 from accounts.api.auth import actor_of
 from accounts.api.filters import by_name, filter_set
 from accounts.api.plumbing import validated
+from budgets.costs.prices import set_price
 from budgets.models.costs import Price
 from budgets.pools import find_pool
-from budgets.prices import set_price
 from scheduling.api.caps import CapViewSet
 from scheduling.api.fields import Moment
 from scheduling.api.money import Currency

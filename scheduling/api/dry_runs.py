@@ -4,7 +4,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from accounts.clock import from_seconds
+from accounts.base.clock import from_seconds
 from scheduling.api.fields import Gpus
 from scheduling.api.job_serializers import ContractSerializer
 from scheduling.intake.dry_runs import DryRun

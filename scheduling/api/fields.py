@@ -8,9 +8,9 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from accounts import clock
-from accounts.errors import Refused
-from budgets.units import GPU, parse_duration
+from accounts.base import clock
+from accounts.base.errors import Refused
+from accounts.base.units import GPU, parse_duration
 
 
 def in_gpus(thousandths: float) -> float:

@@ -15,11 +15,11 @@ from accounts.api.filters import by_account, by_name, filter_set
 from accounts.api.plumbing import validated
 from accounts.api.serializers import ReasonSerializer
 from accounts.tree import find_account, subtree
-from budgets import grants, outcomes
+from budgets.grants import outcomes, transfers
 from budgets.models.grants import Grant, Outcome
 from budgets.pools import find_pool
 from scheduling.api import request_serializers as shapes
-from scheduling.metering import left_of
+from scheduling.lifecycle.metering import left_of
 
 
 def in_subtree() -> Any:
@@ -40,10 +40,10 @@ class GrantViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Ge
     lookup_value_regex = "[0-9]{1,100}"
 
     def get_queryset(self) -> QuerySet[Grant]:
-        return grants.visible_grants(actor_of(self.request))
+        return transfers.visible_grants(actor_of(self.request))
 
     def get_object(self) -> Grant:
-        return grants.find_grant(actor_of(self.request), int(self.kwargs["pk"]))
+        return transfers.find_grant(actor_of(self.request), int(self.kwargs["pk"]))
 
     def get_serializer(self, *shown: Any, **options: Any) -> Any:
         rows = shown[0] if options.get("many") else shown
@@ -55,9 +55,9 @@ class GrantViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Ge
         """Give a grant, as a manager of the giver."""
         actor, fields = actor_of(request), validated(shapes.NewGrantSerializer, request.data)
         if "renews" in fields:
-            fields["renews"] = grants.find_grant(actor, fields["renews"])
-        pool, mgpu_s = find_pool(fields.pop("pool", None)), grants.from_gpu_hours(fields.pop("gpu_hours"))
-        grant = grants.give_grant(actor=actor, pool=pool, mgpu_s=mgpu_s, **fields)
+            fields["renews"] = transfers.find_grant(actor, fields["renews"])
+        pool, mgpu_s = find_pool(fields.pop("pool", None)), transfers.from_gpu_hours(fields.pop("gpu_hours"))
+        grant = transfers.give_grant(actor=actor, pool=pool, mgpu_s=mgpu_s, **fields)
         return Response(self.get_serializer(grant).data, 201)
 
     @extend_schema(request=ReasonSerializer)
@@ -65,7 +65,7 @@ class GrantViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Ge
     def end(self, request: Request, pk: str) -> Response:
         """From now on it pays for nothing, and costs its giver no more."""
         grant = self.get_object()
-        grants.end_grant(actor=actor_of(request), grant=grant, **validated(ReasonSerializer, request.data))
+        transfers.end_grant(actor=actor_of(request), grant=grant, **validated(ReasonSerializer, request.data))
         return self.retrieve(request)
 
 
@@ -91,7 +91,7 @@ class OutcomeViewSet(mixins.ListModelMixin, mixins.DestroyModelMixin, viewsets.G
         """Record an outcome, as a manager of its account."""
         actor, fields = actor_of(request), validated(shapes.NewOutcomeSerializer, request.data)
         if "grant" in fields:
-            fields["grant"] = grants.find_grant(actor, fields["grant"])
+            fields["grant"] = transfers.find_grant(actor, fields["grant"])
         return Response(self.get_serializer(outcomes.record_outcome(actor=actor, **fields)).data, 201)
 
     def perform_destroy(self, instance: Outcome) -> None:

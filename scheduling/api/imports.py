@@ -12,8 +12,8 @@ from rest_framework.views import APIView
 from accounts.access import require_operator
 from accounts.api.auth import actor_of
 from accounts.api.plumbing import validated
+from accounts.base.units import GPU
 from budgets.pools import find_pool
-from budgets.units import GPU
 from scheduling.imports.bulk import without_collecting
 from scheduling.imports.history import Tally, import_records
 from scheduling.imports.records import MOST_AT_ONCE, MOST_GPUS, Problem, Record, as_record

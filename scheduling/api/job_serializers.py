@@ -8,19 +8,19 @@ from django.db.models import Prefetch, QuerySet
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from accounts.base.units import GPU_HOUR
 from budgets.models import Pool
-from budgets.units import GPU_HOUR
 from scheduling.api.fields import Gpus, in_gpus
 from scheduling.api.money import Currency, Money
-from scheduling.habits import describe_restart, describe_saves
 from scheduling.intake.contracts import Contract
-from scheduling.jobs import simulated_nodes, with_simulated
-from scheduling.live.gates import explain_gate
-from scheduling.live.holds import Holds, explain_hold
-from scheduling.metering import time_held
+from scheduling.lifecycle.habits import describe_restart, describe_saves
+from scheduling.lifecycle.jobs import simulated_nodes, with_simulated
+from scheduling.lifecycle.metering import time_held
 from scheduling.models import Allocation, Decision, Job, Promise, Run
-from scheduling.spending.job_costs import JobCost, job_costs
-from scheduling.telling.explanations import funding_state
+from scheduling.reports.explanations import funding_state
+from scheduling.reports.job_costs import JobCost, job_costs
+from scheduling.scheduler.gates import explain_gate
+from scheduling.scheduler.holds import Holds, explain_hold
 
 MOST_GPUS = 1_000_000
 

@@ -11,12 +11,12 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts import clock
 from accounts.api.auth import actor_of
 from accounts.api.plumbing import validated
+from accounts.base import clock
 from accounts.people import find_person
 from accounts.tree import find_account, subtree
-from budgets import corrections
+from budgets.ledger import corrections
 from budgets.pools import find_pool
 from scheduling.api import job_serializers as shapes
 from scheduling.api.dry_runs import DryRunSerializer
@@ -24,11 +24,11 @@ from scheduling.api.reports import PoolQuery, pools_named
 from scheduling.api.submissions import PrioritySerializer, SubmissionSerializer, submitted
 from scheduling.intake.dry_runs import dry_run
 from scheduling.intake.submission import submit_job
-from scheduling.jobs import cancel_job, find_job, find_run, require_owner, set_priority
-from scheduling.live.lineup import OpenJobs
-from scheduling.logs import LOG_LIMIT_BYTES, log_size, read_log
+from scheduling.lifecycle.jobs import cancel_job, find_job, find_run, require_owner, set_priority
+from scheduling.lifecycle.logs import LOG_LIMIT_BYTES, log_size, read_log
 from scheduling.models import Job
-from scheduling.telling.explanations import explain_job, explain_run
+from scheduling.reports.explanations import explain_job, explain_run
+from scheduling.reports.queue import OpenJobs
 
 
 class JobFilter(django_filters.FilterSet):  # type: ignore[misc]

@@ -8,7 +8,7 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from budgets.prices import to_cents
+from budgets.costs.prices import to_cents
 
 
 @extend_schema_field(OpenApiTypes.NUMBER)

@@ -15,7 +15,7 @@ from budgets.pools import find_pool
 from scheduling.api.fields import Deadline, Gpus, in_gpus
 from scheduling.api.job_serializers import OrderSerializer
 from scheduling.api.reports import PoolQuery, pools_named
-from scheduling.machines import drains, nodes
+from scheduling.lifecycle import drains, nodes
 from scheduling.models import Device, Node
 
 

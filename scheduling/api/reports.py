@@ -12,7 +12,7 @@ from accounts.api.plumbing import validated
 from budgets.models import Pool
 from budgets.pools import find_pool
 from scheduling.api.fields import Gpus, Moment
-from scheduling.spending.reports import AccountStanding, AccountUse, standings_for, usage_for
+from scheduling.reports.usage import AccountStanding, AccountUse, standings_for, usage_for
 
 
 class PoolQuery(serializers.Serializer[Any]):

@@ -6,10 +6,10 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from accounts.errors import NotFound, Refused
+from accounts.base.errors import NotFound, Refused
+from accounts.base.units import GPU_HOUR
 from accounts.tree import find_account
 from budgets.models.grants import Grant, Outcome
-from budgets.units import GPU_HOUR
 from scheduling.api.fields import Deadline, Gpus, Moment
 from scheduling.models import Job
 from scheduling.models.requests import Request, RequestEvent

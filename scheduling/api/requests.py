@@ -15,9 +15,9 @@ from rest_framework.routers import SimpleRouter
 from accounts.api.auth import actor_of
 from accounts.api.filters import by_name, by_person
 from accounts.api.plumbing import validated
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from accounts.models import Person
-from budgets.grants import find_grant, renewal_period
+from budgets.grants.transfers import find_grant, renewal_period
 from budgets.pools import find_pool
 from scheduling.api import request_serializers as shapes
 from scheduling.api.grants import GrantViewSet, OutcomeViewSet, in_subtree

@@ -11,21 +11,21 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.viewsets import GenericViewSet
 
-from accounts import clock
 from accounts.api.auth import actor_of
 from accounts.api.plumbing import validated
-from accounts.errors import Refused
+from accounts.base import clock
+from accounts.base.errors import Refused
 from accounts.people import find_person
 from accounts.tree import find_account
-from budgets.costs import Spending
+from budgets.costs.spending import Spending
+from budgets.files.sheets import CONTENT_TYPES
 from budgets.periods import Span, midnight, span_around
 from budgets.pools import find_pool
-from budgets.sheets import CONTENT_TYPES
 from scheduling.api.fields import Gpus
 from scheduling.api.money import Currency, Money
 from scheduling.api.reports import UsageQuery
-from scheduling.spending.statement_files import download
-from scheduling.spending.statements import Statement, statement_for
+from scheduling.reports.statement_files import download
+from scheduling.reports.statements import Statement, statement_for
 
 
 class StatementQuery(UsageQuery):

@@ -8,10 +8,10 @@ from rest_framework.request import Request
 
 from accounts.api.auth import actor_of
 from accounts.api.plumbing import validated
-from accounts.errors import Refused, unknown
+from accounts.base.errors import Refused, unknown
+from accounts.base.units import GPU, LONGEST_DURATION_S
 from accounts.tree import find_account
 from budgets.pools import find_pool
-from budgets.units import GPU, LONGEST_DURATION_S
 from scheduling.api.job_serializers import MOST_GPUS
 from scheduling.intake.sweeps import MOST_JOBS
 from scheduling.intake.terms import Submission

@@ -17,11 +17,11 @@ from accounts.api.plumbing import validated
 from scheduling.api import job_serializers as shapes
 from scheduling.api.fields import Gpus
 from scheduling.api.submissions import SweepSubmissionSerializer, submitted
+from scheduling.intake.sessions import MOST_KEYS_BYTES, notebook_link, use_terminal
 from scheduling.intake.sweeps import Summary, cancel_sweep, find_sweep, submit_sweep, summarise
-from scheduling.jobs import find_job
+from scheduling.lifecycle.jobs import find_job
 from scheduling.models import Job
 from scheduling.models.work import Sweep
-from scheduling.sessions import MOST_KEYS_BYTES, notebook_link, use_terminal
 
 
 class SweepSerializer(serializers.Serializer[Summary]):

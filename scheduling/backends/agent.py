@@ -12,22 +12,22 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import Q
 
-from accounts import clock
-from accounts.errors import Forbidden
-from budgets.units import GPU
+from accounts.base import clock
+from accounts.base.errors import Forbidden
+from accounts.base.units import GPU
 from scheduling.backends.inventory import inventory_changes, store_inventory
-from scheduling.backends.protocol import Launch, LogChunk, Orders, Report, RunReport, Share, WantedRun
-from scheduling.habits import first_save_s, record_save, record_stop
-from scheduling.intake.eligibility import unix_users
-from scheduling.jobs import warn_session
-from scheduling.live.lending import record_eviction
-from scheduling.logs import LOG_LIMIT_BYTES, log_size, store_log
-from scheduling.machines.health import credit_silence, update_capacity
-from scheduling.machines.nodes import lock_node
-from scheduling.metering import book_run, closable_until
+from scheduling.intake.sessions import terminal_order
+from scheduling.lifecycle.eligibility import unix_users
+from scheduling.lifecycle.habits import first_save_s, record_save, record_stop
+from scheduling.lifecycle.health import credit_silence, update_capacity
+from scheduling.lifecycle.jobs import warn_session
+from scheduling.lifecycle.logs import LOG_LIMIT_BYTES, log_size, store_log
+from scheduling.lifecycle.metering import book_run, closable_until
+from scheduling.lifecycle.nodes import lock_node
+from scheduling.lifecycle.runs import begin_run, end_run, was_out_of_time
 from scheduling.models import Allocation, Cluster, Decision, Job, Node, Run
-from scheduling.runs import begin_run, end_run, was_out_of_time
-from scheduling.sessions import terminal_order
+from scheduling.protocols.agent import Launch, LogChunk, Orders, Report, RunReport, Share, WantedRun
+from scheduling.scheduler.lending import record_eviction
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 
-from scheduling.backends.driver import ClusterError, Driver, Known, State
+from scheduling.protocols.driver import ClusterError, Driver, Known, State
 
 logger = logging.getLogger(__name__)
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 
 from django.db import transaction
 
-from accounts import clock
-from accounts.errors import Conflict
-from scheduling.backends.protocol import NodeReport
-from scheduling.machines.health import update_capacity
-from scheduling.machines.nodes import lock_node, open_runs
+from accounts.base import clock
+from accounts.base.errors import Conflict
+from scheduling.lifecycle.health import update_capacity
+from scheduling.lifecycle.nodes import lock_node, open_runs
 from scheduling.models import Cluster, Device, Node
+from scheduling.protocols.agent import NodeReport
 
 Change = tuple[Node | Device, Mapping[str, object]]
 

@@ -11,7 +11,7 @@ from typing import Any
 from django.db import connection
 from django.db.models import Max, Model
 
-from budgets.units import HOUR, MINUTE
+from accounts.base.units import HOUR, MINUTE
 
 _ROWS_A_STATEMENT = 500
 _CACHE_KB = 64 * 1024

@@ -6,21 +6,21 @@ from functools import cache
 
 from django.db import transaction
 
-from accounts import clock
 from accounts.access import require_operator
-from accounts.errors import Refused
+from accounts.base import clock
+from accounts.base.errors import Refused
+from accounts.base.sql import among
+from accounts.base.units import GPU
 from accounts.locks import lock_organisation
 from accounts.models import Person
 from budgets.models import Pool
-from budgets.units import GPU
 from scheduling.imports.matching import Known, Owner, known_jobs
 from scheduling.imports.names import Names, slurm_cluster
 from scheduling.imports.records import Problem, Record, fault_of
 from scheduling.imports.writing import run_uuid, write
-from scheduling.live.lags import forget_lags
 from scheduling.models import Cluster, Run
 from scheduling.models.imports import ImportedSpan
-from scheduling.reading import among
+from scheduling.scheduler.lags import forget_lags
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import groupby
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from scheduling.imports.notation import JOB_ID
 
 FORMAT = (

@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from accounts.errors import Conflict
-from budgets.units import DAY, GPU, HOUR, MINUTE, format_duration
+from accounts.base.errors import Conflict
+from accounts.base.sql import UnixTime, among, plain_rows
+from accounts.base.units import DAY, GPU, HOUR, MINUTE, format_duration
 from scheduling.imports.notation import ENDINGS
 from scheduling.imports.records import Record
 from scheduling.models import Cluster, Job, Run
-from scheduling.reading import UnixTime, among, plain_rows
 
 _REQUEUE_TAKES_S = MINUTE
 _LONGEST_GAP_S = 30 * DAY

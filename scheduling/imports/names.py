@@ -6,9 +6,9 @@ from functools import cached_property
 from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX
 
 from accounts import audit
-from accounts.errors import Conflict, Refused
+from accounts.base.errors import Conflict, Refused
+from accounts.base.paths import clean_name
 from accounts.models import Account, Identity, Person
-from accounts.paths import clean_name
 from accounts.tree import Directory
 from scheduling.models import Cluster
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from budgets.units import DAY, HOUR, MINUTE
+from accounts.base.units import DAY, HOUR, MINUTE
 
 
 class Ending(NamedTuple):

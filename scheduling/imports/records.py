@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from budgets.units import LONGEST_DURATION_S
+from accounts.base.units import LONGEST_DURATION_S
 from scheduling.imports.notation import ENDINGS, OPEN_STATES, Tres
 
 MOST_AT_ONCE = 5000

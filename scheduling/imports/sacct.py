@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import tzinfo
 from typing import IO, Any
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from scheduling.imports.records import Item
 from scheduling.imports.sacct_json import read_json
 from scheduling.imports.sacct_text import read_text

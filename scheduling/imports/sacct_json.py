@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from accounts.errors import Refused
-from budgets.units import MINUTE
+from accounts.base.errors import Refused
+from accounts.base.units import MINUTE
 from scheduling.imports.notation import ENDINGS, Tres, base_state, count_tres
 from scheduling.imports.records import Found, Item, Problem, Record, one_line, what_ran
 

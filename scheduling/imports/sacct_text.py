@@ -6,8 +6,8 @@ from datetime import tzinfo
 from functools import partial
 from typing import TypeVar
 
-from accounts.errors import Refused
-from budgets.units import MINUTE
+from accounts.base.errors import Refused
+from accounts.base.units import MINUTE
 from scheduling.imports.layout import TWO_WAYS, Layout
 from scheduling.imports.notation import JOB_ID, base_state, outside_id, read_duration, read_tres
 from scheduling.imports.records import Found, Item, NameLine, Problem, Record, Step, one_line, what_ran

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
-from accounts.errors import Refused
-from accounts.paths import DEEPEST_PATH, clean_name
-from budgets.percent import clean_percent
-from budgets.tables import Row, read_table
+from accounts.base.errors import Refused
+from accounts.base.paths import DEEPEST_PATH, clean_name
+from budgets.files.percent import clean_percent
+from budgets.files.tables import Row, read_table
 
 ROOT = "root"
 _ENTRY = re.compile(

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from budgets.units import HOUR
+from accounts.base.units import HOUR
 from scheduling.imports.records import MOST_AT_ONCE, Found, Item, NameLine, Problem, Record, Step
 
 COUNTS = (

@@ -7,13 +7,14 @@ from django.db import connection, transaction
 from django.db.models import F, Min, Q
 from django.utils.timezone import localtime
 
-from accounts import audit, clock
+from accounts import audit
 from accounts.access import require_operator
+from accounts.base import clock
+from accounts.base.units import GPU, format_gpus
 from accounts.locks import lock_organisation
 from accounts.models import Person
 from budgets.models import Capacity, Pool
 from budgets.pools import lock_pool
-from budgets.units import GPU, format_gpus
 from scheduling import policy
 from scheduling.imports.names import slurm_cluster
 from scheduling.imports.tree import backdate_shares

@@ -8,15 +8,15 @@ from django.db.models import Min
 
 from accounts import audit
 from accounts.access import require_operator
-from accounts.errors import Conflict, Refused, unknown
+from accounts.base.errors import Conflict, Refused, unknown
 from accounts.locks import lock_organisation
 from accounts.models import Account, Person, Role
 from accounts.people import give_role
 from accounts.tree import Directory
 from budgets.models import Pool
 from budgets.models.pools import ShareChange
-from budgets.reorganise import move_account
-from budgets.shares import set_shares
+from budgets.shares.dated import set_shares
+from budgets.shares.reorganise import move_account
 from scheduling.imports.names import Names, slurm_cluster
 from scheduling.imports.sacctmgr import ROOT, Association, Branch, gather, percentages, read_associations
 from scheduling.models.imports import ImportedSpan

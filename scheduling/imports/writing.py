@@ -7,9 +7,9 @@ from typing import Any
 
 from django.db.models import F
 
-from accounts.clock import from_seconds
+from accounts.base.clock import from_seconds
+from accounts.base.units import GPU, HOUR
 from budgets.models import LedgerEntry, Pool
-from budgets.units import GPU, HOUR
 from scheduling.imports.bulk import insert, reserve_ids, stamp
 from scheduling.imports.matching import Known
 from scheduling.imports.notation import ENDINGS
@@ -103,7 +103,7 @@ def _run(job: Known, record: Record, number: int, uuid: str) -> tuple[Any, ...]:
 
 
 def _entries(job: Known, record: Record, uuid: str) -> Rows:
-    """Keyed and cut as `budgets.ledger.book` does it."""
+    """Keyed and cut as `budgets.ledger.entries.book` does it."""
     key = f"run:{uuid[:8]}-{uuid[8:12]}-{uuid[12:16]}-{uuid[16:20]}-{uuid[20:]}"
     hours, mgpu = range(record.start_s // HOUR * HOUR + HOUR, record.end_s, HOUR), record.gpus * GPU
     return [

@@ -4,18 +4,17 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
-from accounts.clock import from_seconds
+from accounts.base.clock import from_seconds
+from accounts.base.units import format_duration, format_gpu_time, format_gpus
 from budgets.models import Pool
-from budgets.units import format_duration, format_gpu_time, format_gpus
 from scheduling import policy
 from scheduling.intake.quotes import quote_for
-from scheduling.intake.runway import Runways
-from scheduling.live.snapshots import as_asked
 from scheduling.models import Job
 from scheduling.policy import reasons
 from scheduling.policy.books import price
 from scheduling.policy.draft import Draft
-from scheduling.telling.forewarning import ASK_FOR_HOURS, run_out
+from scheduling.reports.runway import ASK_FOR_HOURS, Runways, run_out
+from scheduling.scheduler.snapshots import as_asked
 
 
 class Contract(NamedTuple):

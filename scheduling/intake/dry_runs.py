@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 from django.db.models import Q
 
-from accounts.clock import from_seconds
+from accounts.base.clock import from_seconds
+from accounts.base.units import format_duration, format_gpus
 from accounts.models import Account, Person
 from budgets.models import Pool
-from budgets.units import format_duration, format_gpus
 from scheduling import policy
 from scheduling.intake.contracts import Contract, contract_for
 from scheduling.intake.submission import Submission, admit, draw_up, paying_account
-from scheduling.live.glimpses import borrowed_snapshot
-from scheduling.live.holds import Holds, explain_hold
 from scheduling.models import Job
+from scheduling.scheduler.holds import Holds, explain_hold
+from scheduling.scheduler.snapshot_cache import borrowed_snapshot
 from scheduling.simulator.forecast import Forecast, Forecaster
 from scheduling.wording import format_moment
 

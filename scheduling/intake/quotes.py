@@ -3,14 +3,14 @@
 from decimal import Decimal
 from typing import NamedTuple
 
-from accounts import clock
-from accounts.errors import Refused
-from budgets.caps import Reading, caps_on
+from accounts.base import clock
+from accounts.base.errors import Refused
+from accounts.base.units import GPU_HOUR, HOUR
+from budgets.costs.caps import Reading, caps_on
+from budgets.costs.prices import format_money, format_price, price_at, to_cents
 from budgets.models.costs import Override
-from budgets.prices import format_money, format_price, price_at, to_cents
-from budgets.units import GPU_HOUR, HOUR
+from scheduling.caps import readings
 from scheduling.models import Job
-from scheduling.spending.caps import readings
 from scheduling.wording import format_moment
 
 

@@ -2,11 +2,11 @@
 
 from django.db.models import Min
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
+from accounts.base.units import GPU
 from budgets.models import Pool
 from budgets.sizes import Size
-from budgets.units import GPU
-from scheduling.intake.eligibility import partition_of
+from scheduling.lifecycle.eligibility import partition_of
 from scheduling.models import Device
 
 LEAST_MGPU = 10

@@ -9,25 +9,25 @@ from typing import NamedTuple
 from django.db import transaction
 
 from accounts.access import accounts_of, require
-from accounts.errors import Conflict, Forbidden, Refused
+from accounts.base.errors import Conflict, Forbidden, Refused
+from accounts.base.units import GPU, format_duration
 from accounts.locks import lock_organisation
 from accounts.models import Account, Person, Role
 from accounts.tree import refuse_archived
-from budgets.caps import Reading
+from budgets.costs.caps import Reading
 from budgets.models import Pool
-from budgets.units import GPU, format_duration
 from scheduling import policy
+from scheduling.caps import act_on, override_cap
 from scheduling.intake.contracts import Contract, contract_for
-from scheduling.intake.eligibility import Agents, agents_of, barred_among
+from scheduling.intake.dependencies import awaited, depend
 from scheduling.intake.quotes import cap_warnings, pressing_caps, quote_for
 from scheduling.intake.terms import Submission as Submission
 from scheduling.intake.terms import draft_job
-from scheduling.live.gates import awaited, depend
-from scheduling.live.glimpses import recent_snapshot
-from scheduling.live.snapshots import as_asked
-from scheduling.machines.nodes import agent_cluster
+from scheduling.lifecycle.eligibility import Agents, agents_of, barred_among
+from scheduling.lifecycle.nodes import agent_cluster
 from scheduling.models import Environment, Job
-from scheduling.spending.caps import act_on, override_cap
+from scheduling.scheduler.snapshot_cache import recent_snapshot
+from scheduling.scheduler.snapshots import as_asked
 
 NOTEBOOK_TOKEN = "JUPYTER_TOKEN"
 """Jupyter reads its token from this variable, and then prints it nowhere."""

@@ -10,17 +10,17 @@ from django.db import transaction
 from django.db.models import Count, Min
 
 from accounts import audit
-from accounts.errors import Conflict, NotFound, Refused
+from accounts.base.errors import Conflict, NotFound, Refused
+from accounts.base.paths import LONGEST_REASON, clean_text
 from accounts.models import Account, Person
-from accounts.paths import LONGEST_REASON, clean_text
 from budgets.models import Pool
 from budgets.pools import lock_pool
 from scheduling.intake.submission import Receipt, accept, paying_account
 from scheduling.intake.terms import Submission, draft_job
-from scheduling.jobs import cancel_job, cancellation, require_owner, with_simulated
+from scheduling.lifecycle.jobs import cancel_job, cancellation, require_owner, with_simulated
+from scheduling.lifecycle.runs import cancel_waiting
 from scheduling.models import Job, Run
 from scheduling.models.work import Sweep, SweepEnvironment
-from scheduling.runs import cancel_waiting
 
 MOST_JOBS = 10_000
 MOST_COMMAND_CHARACTERS = 32 * 2**20

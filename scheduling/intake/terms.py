@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from posixpath import join
 
 from accounts.access import manages
-from accounts.errors import Refused
+from accounts.base.errors import Refused
+from accounts.base.paths import clean_text
+from accounts.base.units import format_duration
 from accounts.models import Account, Person
-from accounts.paths import clean_text
 from budgets.models import Pool
 from budgets.rules import Rules
 from budgets.sizes import Size
-from budgets.units import format_duration
-from scheduling.intake.eligibility import fit_to_backend
 from scheduling.intake.sizes import size_job
+from scheduling.lifecycle.eligibility import fit_to_backend
 from scheduling.models import Job
 
 LONGEST_WORD_BYTES = 128 * 1024 - 1

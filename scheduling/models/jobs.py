@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db import models
 
-from accounts import clock
+from accounts.base import clock
 from accounts.models import Account, Person
 from budgets.models import Pool
 from scheduling.models.nodes import Cluster

@@ -2,9 +2,9 @@
 
 from django.db import models
 
-from accounts import clock
+from accounts.base import clock
+from accounts.base.units import GPU
 from budgets.models import Pool
-from budgets.units import GPU
 
 
 class Cluster(models.Model):

@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from accounts import clock
+from accounts.base import clock
 from accounts.models import Person
 from budgets.models import Pool
 

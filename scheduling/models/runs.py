@@ -4,7 +4,7 @@ from uuid import uuid4
 
 from django.db import models
 
-from accounts import clock
+from accounts.base import clock
 from budgets.models import Pool
 from scheduling.models.jobs import Job
 from scheduling.models.nodes import Device, Node

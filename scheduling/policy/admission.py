@@ -2,11 +2,11 @@
 
 from math import inf
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
+from accounts.base.units import GPU, MINUTE, format_duration, format_gpu_time, format_gpus
 from budgets.arithmetic import Balances
 from budgets.rules import Rules
 from budgets.tree import Tree
-from budgets.units import GPU, MINUTE, format_duration, format_gpu_time, format_gpus
 from scheduling.policy.books import price
 from scheduling.policy.layout import Layout
 from scheduling.policy.model import Job, Needs

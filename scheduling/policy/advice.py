@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from budgets.units import format_duration, format_gpus
+from accounts.base.units import format_duration, format_gpus
 from scheduling.policy import reasons
 from scheduling.policy.draft import Draft
 from scheduling.policy.lane import QuickLane

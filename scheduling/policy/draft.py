@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
 
-from budgets.units import GPU, format_gpus
+from accounts.base.units import GPU, format_gpus
 from scheduling.policy.books import Books, price
 from scheduling.policy.extras import extra, extras, extras_in, is_extra, owner_of
 from scheduling.policy.house import House

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from accounts.errors import Refused
-from budgets.units import GPU, MINUTE, format_duration, format_gpu_time, format_gpus
+from accounts.base.errors import Refused
+from accounts.base.units import GPU, MINUTE, format_duration, format_gpu_time, format_gpus
 from scheduling.policy import reasons
 from scheduling.policy.admission import check_fit, check_price
 from scheduling.policy.advice import free_for, is_in_lane, what_would_help

@@ -6,7 +6,7 @@ So every step can take them, one by one, by the rules that it has already, and t
 from collections.abc import Iterator
 from dataclasses import replace
 
-from budgets.units import GPU
+from accounts.base.units import GPU
 from scheduling.policy.holdings import Holdings
 from scheduling.policy.model import Needs, Run, Slot
 

@@ -1,6 +1,6 @@
 """Elastic jobs take the GPUs on their nodes that nothing else wants."""
 
-from budgets.units import GPU
+from accounts.base.units import GPU
 from scheduling.policy import reasons
 from scheduling.policy.draft import Draft
 from scheduling.policy.extras import extras_in

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from accounts.base.units import GPU, format_duration
 from budgets.rules import Rules
-from budgets.units import GPU, format_duration
 from scheduling.policy.extras import is_extra
 from scheduling.policy.holdings import Holdings
 from scheduling.policy.layout import Layout

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from budgets.units import format_duration, format_gpu_time, format_gpus
+from accounts.base.units import format_duration, format_gpu_time, format_gpus
 from scheduling.policy import reasons
 from scheduling.policy.draft import Draft
 from scheduling.policy.losses import preempted_lately, restart_and_unsaved_s, wear

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
+from accounts.base.units import GPU, HOUR
 from budgets.tree import Tree
-from budgets.units import GPU, HOUR
 from scheduling.policy.books import Books
 from scheduling.policy.memory import Drift, Lags
 

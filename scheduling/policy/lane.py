@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import accumulate
 from math import inf
 
-from budgets.units import GPU
+from accounts.base.units import GPU
 from scheduling.policy.draft import Draft
 from scheduling.policy.model import Job, Needs
 from scheduling.policy.queue import Lines

@@ -5,7 +5,7 @@ from itertools import groupby
 from operator import le
 from typing import NamedTuple
 
-from budgets.units import GPU
+from accounts.base.units import GPU
 from scheduling.policy.model import Needs, Node, Slot
 
 

@@ -1,7 +1,7 @@
 """What a preemption throws away, in milli-GPU-seconds."""
 
+from accounts.base.units import MINUTE
 from budgets.rules import Rules
-from budgets.units import MINUTE
 from scheduling.policy.model import Run
 
 UNRESUMABLE_WEIGHT = 4

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from budgets.units import GPU
+from accounts.base.units import GPU
 from scheduling.policy.books import Books
 from scheduling.policy.holdings import Holdings
 from scheduling.policy.house import House

@@ -4,7 +4,7 @@ runs whose costs together are within its offer."""
 from collections.abc import Iterable, Iterator
 from math import inf
 
-from budgets.units import DAY, GPU_HOUR, HOUR, MINUTE
+from accounts.base.units import DAY, GPU_HOUR, HOUR, MINUTE
 from scheduling.policy.draft import Draft
 from scheduling.policy.extras import is_extra
 from scheduling.policy.lag import THRIFTY

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from math import inf
 
-from budgets.units import GPU
+from accounts.base.units import GPU
 from scheduling.policy.draft import Draft, Placement
 from scheduling.policy.layout import Part
 from scheduling.policy.model import Needs, Run, Slot

@@ -1,6 +1,6 @@
 """Promises: the last resort of a job that the one rule has not served. Nodes are set aside for it."""
 
-from budgets.units import HOUR, MINUTE
+from accounts.base.units import HOUR, MINUTE
 from scheduling.policy import offers as rule
 from scheduling.policy import reasons
 from scheduling.policy.draft import Draft, Placement

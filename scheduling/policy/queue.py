@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from budgets.units import DAY, HOUR
+from accounts.base.units import DAY, HOUR
 from scheduling.policy.model import Job, Needs
 
 

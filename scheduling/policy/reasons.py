@@ -3,8 +3,16 @@
 from collections.abc import Sequence
 from math import inf
 
+from accounts.base.units import (
+    GPU,
+    HOUR,
+    format_duration,
+    format_gpu_time,
+    format_gpus,
+    format_hours,
+    format_lag,
+)
 from budgets.hours import Reservation
-from budgets.units import GPU, HOUR, format_duration, format_gpu_time, format_gpus, format_hours, format_lag
 from scheduling.policy.books import price
 from scheduling.policy.draft import Draft
 from scheduling.policy.extras import is_extra

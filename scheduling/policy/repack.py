@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from budgets.units import GPU, MINUTE
+from accounts.base.units import GPU, MINUTE
 from scheduling.policy.draft import Draft, Placement
 from scheduling.policy.extras import is_extra
 from scheduling.policy.layout import fits, slot_on

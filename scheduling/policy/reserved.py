@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from accounts.base.units import WEEK
 from budgets.hours import Hours, Reservation
-from budgets.units import WEEK
 from scheduling.policy.books import Books
 from scheduling.policy.holdings import Holdings, safe_until
 from scheduling.policy.model import Job, Needs, Run

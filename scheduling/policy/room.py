@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import count
 
+from accounts.base.units import GPU
 from budgets.rules import Rules
-from budgets.units import GPU
 from scheduling.policy.holdings import Holdings, safe_until
 from scheduling.policy.layout import fits, slot_on
 from scheduling.policy.model import Needs, Node, Promise, Slot

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from budgets.units import MINUTE
+from accounts.base.units import MINUTE
 from scheduling.policy import reasons
 from scheduling.policy.draft import Draft
 from scheduling.policy.extras import is_extra

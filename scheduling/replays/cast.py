@@ -4,14 +4,14 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 from uuid import uuid4
 
-from accounts.errors import Conflict
+from accounts.base.errors import Conflict
+from accounts.base.units import GPU
 from accounts.models import Account, Parentage, Person, Role
 from accounts.tree import Directory, create_account
 from budgets.capacity import record_capacity
 from budgets.models import Pool
 from budgets.models.pools import ShareChange
-from budgets.units import GPU
-from scheduling.machines.nodes import agent_cluster
+from scheduling.lifecycle.nodes import agent_cluster
 from scheduling.models import Device, Node, Posting
 from scheduling.simulator.scenario import Scenario
 

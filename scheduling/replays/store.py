@@ -10,14 +10,14 @@ from typing import NamedTuple
 from django.db import transaction
 
 from accounts.access import require_operator
-from accounts.clock import from_seconds, to_seconds
+from accounts.base.clock import from_seconds, to_seconds
+from accounts.base.units import GPU, HOUR
 from accounts.models import Person
 from budgets.models import LedgerEntry, Pool
 from budgets.pools import lock_pool
-from budgets.units import GPU, HOUR
 from scheduling import policy
-from scheduling.machines.nodes import agent_cluster
-from scheduling.metering import stretches
+from scheduling.lifecycle.metering import stretches
+from scheduling.lifecycle.nodes import agent_cluster
 from scheduling.models import Allocation, Decision, Device, Environment, Job, Run
 from scheduling.replays.cast import Cast, make_cast
 from scheduling.simulator.result import Result, RunRecord

@@ -1,5 +1,5 @@
 """Requests for funding: `asking` opens one, `routing` finds who can pay, and `deciding` closes it."""
 
-from scheduling.requests.upkeep import chase_unanswered, reroute_for_leaver
+from scheduling.requests.follow_up import chase_unanswered, reroute_for_leaver
 
 __all__ = ["chase_unanswered", "reroute_for_leaver"]

@@ -2,12 +2,12 @@
 
 from decimal import Decimal
 
-from accounts.errors import Refused
-from budgets.grant_dates import format_period
-from budgets.grants import from_gpu_hours
-from budgets.numbers import parse_number, parse_percent
-from budgets.percent import clean_percent, format_percent
-from budgets.units import GPU_HOUR, format_duration, format_gpu_time, parse_duration
+from accounts.base.errors import Refused
+from accounts.base.units import GPU_HOUR, format_duration, format_gpu_time, parse_duration
+from budgets.files.numbers import parse_number, parse_percent
+from budgets.files.percent import clean_percent, format_percent
+from budgets.grants.dates import format_period
+from budgets.grants.transfers import from_gpu_hours
 from scheduling.models.requests import Request
 
 Kind = Request.Kind

@@ -4,19 +4,19 @@ from datetime import datetime
 
 from django.db import transaction
 
-from accounts import clock
 from accounts.access import accounts_of, require
-from accounts.errors import Conflict, Forbidden, Refused
+from accounts.base import clock
+from accounts.base.errors import Conflict, Forbidden, Refused
+from accounts.base.paths import LONGEST_REASON, clean_reason, clean_text
 from accounts.locks import lock_organisation
 from accounts.models import Account, Person, Role
-from accounts.paths import LONGEST_REASON, clean_reason, clean_text
 from accounts.tree import refuse_archived
-from budgets.grant_dates import clean_period
-from budgets.grants import check_renewal
-from budgets.history import History
+from budgets.files.percent import format_percent
+from budgets.grants.dates import clean_period
+from budgets.grants.transfers import check_renewal
 from budgets.models import Pool
 from budgets.models.grants import Grant
-from budgets.percent import format_percent
+from budgets.shares.history import History
 from scheduling.models import Job
 from scheduling.models.requests import Request
 from scheduling.requests import events

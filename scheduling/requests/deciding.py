@@ -6,14 +6,14 @@ from decimal import Decimal
 from django.db import transaction
 
 from accounts.access import accounts_of, require
-from accounts.errors import Forbidden, Refused
+from accounts.base.errors import Forbidden, Refused
+from accounts.base.paths import ancestry, clean_reason
 from accounts.models import Account, Person, Role
-from accounts.paths import ancestry, clean_reason
-from budgets.giving import Means
-from budgets.grant_dates import clean_period, format_period
-from budgets.grants import give_grant
+from budgets.grants.dates import clean_period, format_period
+from budgets.grants.limits import Means
+from budgets.grants.transfers import give_grant
 from budgets.models.grants import Grant
-from budgets.shares import set_shares
+from budgets.shares.dated import set_shares
 from scheduling.allocating.previews import start_preview
 from scheduling.models.previews import Preview
 from scheduling.models.requests import Request

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterable
 
-from accounts import audit, clock
-from accounts.errors import Conflict
+from accounts import audit
+from accounts.base import clock
+from accounts.base.errors import Conflict
 from accounts.locks import lock_organisation
 from accounts.models import Account, Person
-from accounts.outbox import notify
+from accounts.notices.outbox import notify
 from scheduling.models.requests import Request, RequestEvent
 from scheduling.requests.amounts import describe
 from scheduling.requests.routing import deciders, holder, visible_requests

@@ -4,16 +4,16 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from accounts import clock
 from accounts.access import accounts_of
+from accounts.base import clock
+from accounts.base.sql import consistent_read
+from accounts.base.units import WEEK
 from accounts.models import Person, Role
-from budgets.ledger import Use, use_between
-from budgets.units import WEEK
+from budgets.ledger.entries import Use, use_between
 from scheduling import policy
-from scheduling.live.snapshots import take_snapshot
-from scheduling.metering import tails
+from scheduling.lifecycle.metering import tails
 from scheduling.models.requests import Request
-from scheduling.reading import consistent_read
+from scheduling.scheduler.snapshots import take_snapshot
 
 WEEKS = 4
 

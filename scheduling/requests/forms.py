@@ -5,10 +5,10 @@ from typing import Any
 from django import forms
 
 from accounts.access import accounts_of
+from accounts.base.units import GPU_HOUR, format_gpu_time
 from accounts.models import Account, Person, Role
-from budgets.grant_dates import day_end, last_day
-from budgets.grant_forms import day_field
-from budgets.units import GPU_HOUR, format_gpu_time
+from budgets.grants.dates import day_end, last_day
+from budgets.grants.forms import day_field
 from scheduling.models.requests import Request
 from scheduling.requests.amounts import Kind, as_typed, format_amount, parse_amount
 from scheduling.requests.routing import givers, means_for

@@ -2,17 +2,17 @@
 
 from datetime import datetime, timedelta
 
-from accounts import clock
-from accounts.clock import to_seconds
-from accounts.errors import Refused
+from accounts.base import clock
+from accounts.base.clock import to_seconds
+from accounts.base.errors import Refused
+from accounts.base.units import DAY, GPU, format_duration, format_gpu_time
 from budgets.pools import lock_pool
-from budgets.units import DAY, GPU, format_duration, format_gpu_time
 from scheduling import policy
-from scheduling.live.snapshots import as_asked, take_snapshot
+from scheduling.lifecycle.runs import withdraw_promise
 from scheduling.models import Decision, Job, Promise, Run
 from scheduling.policy.admission import check_price
 from scheduling.policy.books import Books
-from scheduling.runs import withdraw_promise
+from scheduling.scheduler.snapshots import as_asked, take_snapshot
 from scheduling.wording import format_moment
 
 LONGEST_PROTECTION_S = 30 * DAY

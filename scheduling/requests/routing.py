@@ -5,13 +5,13 @@ from datetime import datetime
 
 from django.db.models import Q, QuerySet
 
-from accounts import clock
 from accounts.access import accounts_of
-from accounts.errors import NotFound
+from accounts.base import clock
+from accounts.base.errors import NotFound
+from accounts.base.paths import ancestry
 from accounts.models import Account, Person, Role
-from accounts.paths import ancestry
 from accounts.tree import subtree
-from budgets.giving import Means
+from budgets.grants.limits import Means
 from scheduling.models.requests import Request
 
 

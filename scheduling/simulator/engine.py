@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 from math import ceil, inf
 from typing import Protocol
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from scheduling.policy import Plan, Queue, Run, Snapshot, plan
 from scheduling.policy.admission import check_fit, check_house_rules, check_price
 from scheduling.simulator.pace import WORTH_A_PASS, Pace

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from budgets.units import DAY, HOUR, MINUTE, format_duration, format_gpus
+from accounts.base.units import DAY, HOUR, MINUTE, format_duration, format_gpus
 from scheduling.simulator.scenario import Scenario
 from scheduling.simulator.scores import Scores
 

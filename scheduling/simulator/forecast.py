@@ -6,7 +6,7 @@ from dataclasses import replace
 from time import thread_time
 from typing import NamedTuple
 
-from budgets.units import GPU, LONGEST_DURATION_S, MINUTE
+from accounts.base.units import GPU, LONGEST_DURATION_S, MINUTE
 from scheduling.policy import Job, Plan, Queue, Run, Snapshot, plan
 from scheduling.simulator.engine import Engine
 from scheduling.simulator.scenario import Scenario, Work

@@ -7,10 +7,10 @@ from math import log, pi, sin
 from random import Random
 from typing import NamedTuple
 
-from accounts.errors import Refused, unknown
+from accounts.base.errors import Refused, unknown
+from accounts.base.units import DAY, GPU, HOUR, MINUTE, WEEK
 from budgets.rules import Rules
 from budgets.tree import Branch, Tree
-from budgets.units import DAY, GPU, HOUR, MINUTE, WEEK
 from scheduling.policy import Job, Needs, Node
 from scheduling.simulator.habits import with_habits
 from scheduling.simulator.scenario import Scenario, Work

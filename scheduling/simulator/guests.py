@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from budgets.units import GPU
+from accounts.base.units import GPU
 from scheduling.policy import Loan, Run
 
 

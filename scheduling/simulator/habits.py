@@ -3,7 +3,7 @@
 from dataclasses import replace
 from random import Random
 
-from budgets.units import GPU, HOUR, MINUTE
+from accounts.base.units import GPU, HOUR, MINUTE
 from scheduling.simulator.scenario import Work
 
 _RESTARTS_S = {1: 2 * MINUTE, 8: 5 * MINUTE, 64: 10 * MINUTE}

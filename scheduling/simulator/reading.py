@@ -7,13 +7,13 @@ from decimal import Decimal
 from functools import cache
 from pathlib import Path
 
-from accounts.errors import Refused, unknown
-from accounts.paths import clean_name, clean_path, parent_path
+from accounts.base.errors import Refused, unknown
+from accounts.base.paths import clean_name, clean_path, parent_path
+from accounts.base.units import GPU, LONGEST_DURATION_S
+from budgets.files.tables import Row, decode, read_table
 from budgets.rules import DURATIONS
 from budgets.sizes import Size
-from budgets.tables import Row, decode, read_table
 from budgets.tree import Branch, Tree
-from budgets.units import GPU, LONGEST_DURATION_S
 from scheduling.policy import Job, Needs, Node
 from scheduling.simulator.scenario import OWN_SETTINGS, Scenario, Work
 

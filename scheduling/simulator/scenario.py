@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
+from accounts.base.units import GPU, parse_duration
 from budgets.rules import Rules
 from budgets.tree import Tree
-from budgets.units import GPU, parse_duration
 from scheduling.policy import Job, Node
 
 OWN_SETTINGS = ("horizon", "pass_interval")

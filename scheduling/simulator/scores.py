@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from heapq import heappop, heappush
 from itertools import pairwise
 
-from budgets.units import DAY, GPU, GPU_HOUR, HOUR, WEEK
+from accounts.base.units import DAY, GPU, GPU_HOUR, HOUR, WEEK
 from scheduling.policy.house import is_quick
 from scheduling.policy.layout import Layout
 from scheduling.simulator.result import Result, RunRecord

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
+from accounts.base.units import GPU
 from budgets.rules import SETTINGS, Rules
 from budgets.sizes import Size
-from budgets.units import GPU
 from scheduling.simulator.result import Result
 from scheduling.simulator.scenario import Scenario, Work
 

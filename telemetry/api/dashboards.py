@@ -14,8 +14,8 @@ from rest_framework.views import APIView
 
 from accounts.api.auth import actor_of
 from accounts.api.plumbing import Paging, validated
+from budgets.files.sheets import CONTENT_TYPES, csv_bytes
 from budgets.pools import find_pool
-from budgets.sheets import CONTENT_TYPES, csv_bytes
 from scheduling.allocating.previews import start_purchase_preview
 from scheduling.api.allocate import PreviewSerializer
 from telemetry.dashboards.figures import Figures

@@ -13,10 +13,10 @@ from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from accounts import clock
 from accounts.api.auth import TokenAuthentication, actor_of
+from accounts.base import clock
+from accounts.base.units import GPU
 from budgets.models import Pool
-from budgets.units import GPU
 from scheduling.models import Job
 from telemetry.dashboards import live, pyramid
 from telemetry.dashboards.figures import Figures

@@ -13,10 +13,10 @@ from rest_framework.views import APIView
 
 from accounts.api.auth import IsAgent
 from accounts.api.plumbing import validated
-from accounts.clock import from_seconds
-from accounts.errors import NotFound
+from accounts.base.clock import from_seconds
+from accounts.base.errors import NotFound
+from accounts.base.units import GPU
 from accounts.models import Token
-from budgets.units import GPU
 from scheduling.api.agent import NodeReportSerializer
 from scheduling.api.reports import PoolQuery, pools_named
 from scheduling.models import Job

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 from django.db.models import Q, Sum
 
-from accounts import clock
-from accounts.clock import to_seconds
+from accounts.base import clock
+from accounts.base.clock import to_seconds
+from accounts.base.sql import consistent_read
+from accounts.base.units import GPU
 from accounts.models import Person
-from budgets.costs import read_pieces
+from budgets.costs.spending import read_pieces
 from budgets.models import LedgerEntry, Pool
 from budgets.models.grants import Outcome
-from budgets.units import GPU
-from scheduling.metering import tails
+from scheduling.lifecycle.metering import tails
 from scheduling.models import Job, Run
-from scheduling.reading import consistent_read
 from telemetry.dashboards.figures import Figures
 from telemetry.dashboards.impact import Impact, impact_by
 from telemetry.dashboards.scope import Scope

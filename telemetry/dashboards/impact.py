@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from django.db.models import Func, IntegerField, Value
 
-from scheduling.reading import plain_rows
+from accounts.base.sql import plain_rows
 from telemetry.dashboards.scope import Scope
 from telemetry.dashboards.sums import owing, summed
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from accounts import clock
+from accounts.base import clock
 from scheduling.models import Allocation, Device, Node
 from telemetry.dashboards.figures import Figures
 from telemetry.dashboards.scope import Scope

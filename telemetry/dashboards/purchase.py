@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from accounts.errors import Conflict, NotFound
+from accounts.base.errors import Conflict, NotFound
 from accounts.models import Person
 from scheduling.allocating.effects import effects_of, find_preview
 from scheduling.models.previews import Preview
-from scheduling.simulator.apart import Tally
+from scheduling.simulator.child_process import Tally
 from telemetry.dashboards.sums import hours
 
 EVERYONE, OTHERS = "(whole pool)", "(other accounts)"

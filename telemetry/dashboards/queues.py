@@ -6,7 +6,7 @@ from typing import NamedTuple
 from django.db.models import Count, Max, Min
 from django.db.models.functions import Coalesce
 
-from accounts import clock
+from accounts.base import clock
 from scheduling.models import Job
 from telemetry.dashboards.figures import Figures
 from telemetry.dashboards.scope import Scope

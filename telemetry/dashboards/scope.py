@@ -8,9 +8,9 @@ from typing import TypeVar
 from django.db.models import Model, Q, QuerySet
 from django.utils import timezone
 
-from accounts import clock
 from accounts.access import accounts_of, require
-from accounts.errors import NotFound, Refused
+from accounts.base import clock
+from accounts.base.errors import NotFound, Refused
 from accounts.models import Account, Person, Role
 from accounts.tree import find_account, subtree
 from budgets.models import Pool

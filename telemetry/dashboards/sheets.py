@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from accounts.errors import unknown
+from accounts.base.errors import unknown
 from telemetry.dashboards import breakdown, live, pyramid, queues
 from telemetry.dashboards.breakdown import Row
 from telemetry.dashboards.figures import Figures

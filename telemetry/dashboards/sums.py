@@ -8,9 +8,9 @@ from typing import Any
 
 from django.db.models import QuerySet, Sum
 
+from accounts.base.units import GPU_HOUR
+from budgets.costs.prices import to_cents
 from budgets.periods import midnight
-from budgets.prices import to_cents
-from budgets.units import GPU_HOUR
 from scheduling.models.imports import ImportedSpan
 from telemetry.dashboards.scope import Scope
 from telemetry.models.totals import AccountDay, MemberDay, PoolDay

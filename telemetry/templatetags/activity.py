@@ -4,7 +4,7 @@ from typing import Any
 
 from django import template
 
-from accounts.clock import from_seconds
+from accounts.base.clock import from_seconds
 from scheduling.models import Job
 from telemetry.activity import activity_of, timeline
 from telemetry.advice import advice_for

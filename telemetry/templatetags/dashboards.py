@@ -4,8 +4,8 @@ from decimal import Decimal
 
 from django import template
 
-from budgets.prices import format_money
-from budgets.units import DAY, HOUR, MINUTE
+from accounts.base.units import DAY, HOUR, MINUTE
+from budgets.costs.prices import format_money
 
 register = template.Library()
 MISSING = "no data"

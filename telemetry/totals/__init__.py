@@ -2,10 +2,10 @@
 
 from django.db import transaction
 
-from accounts import clock
+from accounts.base import clock
+from accounts.base.sql import consistent_read
 from budgets.models import Pool
 from scheduling.imports.spans import is_importing
-from scheduling.reading import consistent_read
 from telemetry.models.totals import AccountDay, MemberDay, PoolDay, Progress, WaitDay
 from telemetry.totals.changes import stale_days, take_stock
 from telemetry.totals.day import Totals, total_day

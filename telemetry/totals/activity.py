@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from django.db.models import Q, QuerySet, Sum
 
-from accounts.clock import to_seconds
+from accounts.base.clock import to_seconds
 from budgets.models import Pool
 from telemetry.models.samples import GpuHour
 

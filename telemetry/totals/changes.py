@@ -6,12 +6,12 @@ from django.db import transaction
 from django.db.models import Max, Min, Sum
 from django.utils import timezone
 
-from accounts import clock
+from accounts.base import clock
+from accounts.base.sql import UnixTime
+from accounts.base.units import HOUR, LONGEST_DURATION_S
 from budgets.models import LedgerEntry, Pool
 from budgets.periods import midnight
-from budgets.units import HOUR, LONGEST_DURATION_S
 from scheduling.models import Job, Run
-from scheduling.reading import UnixTime
 from telemetry.models.samples import GpuHour
 from telemetry.models.totals import PoolDay, Progress
 from telemetry.totals.setting import Setting

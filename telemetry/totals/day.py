@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from django.db.models import Q
 from django.db.models.functions import Coalesce
 
-from accounts.clock import to_seconds
-from budgets.costs import read_pieces
+from accounts.base.clock import to_seconds
+from accounts.base.sql import UnixTime
+from accounts.base.units import HOUR
+from budgets.costs.spending import read_pieces
+from budgets.ledger.window import read_window
 from budgets.periods import midnight
-from budgets.units import HOUR
-from budgets.window import read_window
-from scheduling.metering import tails
-from scheduling.reading import UnixTime
+from scheduling.lifecycle.metering import tails
 from telemetry.models.totals import AccountDay, MemberDay, PoolDay, WaitDay
 from telemetry.totals.activity import activity_by_job, outside_use
 from telemetry.totals.holdings import JobTotal, job_totals, plus

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from budgets.costs import Piece
-from budgets.units import GPU_HOUR
+from accounts.base.units import GPU_HOUR
+from budgets.costs.spending import Piece
 from telemetry.models.totals import Holding
 from telemetry.totals.activity import Activity
 

@@ -8,12 +8,12 @@ from zlib import crc32
 
 from django.utils import timezone
 
+from accounts.base.sql import UnixTime
 from accounts.models import Parentage
-from budgets.history import Dated, History
+from budgets.costs.prices import price_lists
 from budgets.models import Pool
-from budgets.prices import price_lists
+from budgets.shares.history import Dated, History
 from budgets.tree import Tree
-from scheduling.reading import UnixTime
 
 
 class Stretch(NamedTuple):

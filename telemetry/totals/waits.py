@@ -8,9 +8,9 @@ from typing import NamedTuple
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Coalesce
 
-from budgets.units import GPU, HOUR, MINUTE
+from accounts.base.sql import UnixTime
+from accounts.base.units import GPU, HOUR, MINUTE
 from scheduling.models import Run
-from scheduling.reading import UnixTime
 from scheduling.simulator import scores
 
 SIZES = [*(label for _, label in scores.SIZES), f"{scores.SIZES[-1][0] + 1}+"]

@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 from django.contrib import admin
 
-from accounts import clock
+from accounts.base import clock
 from accounts.groups import map_group
 from accounts.invitations import invite
 from accounts.models import Account, AuditEvent, Person, Role
@@ -12,11 +12,11 @@ from accounts.models.notices import Channel, Delivery
 from accounts.people import change_person, set_password
 from accounts.tokens import find_token, issue_token
 from budgets.capacity import record_capacity
-from budgets.ledger import Stay, book
+from budgets.ledger.entries import Stay, book
 from budgets.models.costs import Cap
 from budgets.models.grants import Grant, Outcome
 from budgets.pools import set_rules
-from budgets.shares import tree_at
+from budgets.shares.dated import tree_at
 
 MODELS = [model for model in admin.site._registry if model._meta.app_label in ("accounts", "budgets")]
 

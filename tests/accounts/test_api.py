@@ -8,8 +8,8 @@ from rest_framework.test import APIClient
 
 from accounts.people import add_person, give_role
 from accounts.tokens import issue_token
-from budgets.ledger import Stay, book
-from budgets.shares import set_shares
+from budgets.ledger.entries import Stay, book
+from budgets.shares.dated import set_shares
 
 LISTS = ["people", "roles", "tokens", "accounts", "audit-events", "pools", "capacities", "shares", "ledger"]
 WRITES = [

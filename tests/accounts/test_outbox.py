@@ -15,12 +15,12 @@ import pytest
 from aiosmtpd.controller import Controller
 from django.db import connection, transaction
 
-from accounts import outbox
-from accounts.errors import Forbidden, Refused
+from accounts.base.errors import Forbidden, Refused
 from accounts.models import AuditEvent
 from accounts.models.notices import Delivery, Notice
-from accounts.notices import add_channel
-from accounts.outbox import deliver_due, notify
+from accounts.notices import outbox
+from accounts.notices.inbox import add_channel
+from accounts.notices.outbox import deliver_due, notify
 
 
 class MailServer:

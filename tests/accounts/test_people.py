@@ -2,8 +2,9 @@ from datetime import timedelta
 
 import pytest
 
-from accounts import clock, people
-from accounts.errors import Conflict, Forbidden, Refused
+from accounts import people
+from accounts.base import clock
+from accounts.base.errors import Conflict, Forbidden, Refused
 from accounts.models import AuditEvent, Person, Role, Token
 from accounts.tokens import find_token, issue_token, revoke_token
 

@@ -1,9 +1,9 @@
 import pytest
 
 from accounts.access import accounts_of, require
-from accounts.errors import Conflict, Forbidden, NotFound, Refused
+from accounts.base.errors import Conflict, Forbidden, NotFound, Refused
+from accounts.base.paths import clean_path
 from accounts.models import Account, AuditEvent
-from accounts.paths import clean_path
 from accounts.people import archive_person
 from accounts.tree import create_account, find_account, subtree
 

@@ -10,7 +10,7 @@ from uuid import uuid4
 import psutil
 import pytest
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.agent import processes, records
 from gpufund.agent.core import Agent
 from gpufund.agent.gpus import SimulatedGpus

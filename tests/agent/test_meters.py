@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.agent.dcgm_meter import DcgmMeter
 from gpufund.agent.owners import name_of
 from gpufund.agent.workloads import workload_of

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.agent.owners import find_owner, parse_uids
 from tests.agent.node import Node
 

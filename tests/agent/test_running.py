@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from scheduling.backends.protocol import LOG_CHUNK_BYTES
+from scheduling.protocols.agent import LOG_CHUNK_BYTES
 from tests.agent.node import FOREVER, NOW
 from tests.waiting import is_alive, lines_in, until
 

@@ -2,10 +2,10 @@ from datetime import timedelta
 
 import pytest
 
-from accounts import clock
+from accounts.base import clock
+from accounts.base.units import GPU, HOUR
 from budgets.capacity import record_capacity
-from budgets.units import GPU, HOUR
-from scheduling.machines.nodes import agent_cluster, enrol_node
+from scheduling.lifecycle.nodes import agent_cluster, enrol_node
 from scheduling.models import Job
 from tests.scheduling.conftest import agent, lab
 from tests.scheduling.lab import FakeAgent

@@ -2,8 +2,8 @@
 
 from html.parser import HTMLParser
 
-from accounts import clock
-from budgets.shares import tree_at
+from accounts.base import clock
+from budgets.shares.dated import tree_at
 
 
 class _Inputs(HTMLParser):

@@ -7,12 +7,12 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from openpyxl import Workbook, load_workbook
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from accounts.models import Account
+from budgets.files.sheets import csv_bytes, xlsx_bytes
 from budgets.pools import ensure_pool
-from budgets.sharefile import read_shares
-from budgets.shares import set_shares
-from budgets.sheets import csv_bytes, xlsx_bytes
+from budgets.shares.budget_file import read_shares
+from budgets.shares.dated import set_shares
 from tests.allocating.forms import inputs, shares
 
 

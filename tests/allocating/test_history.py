@@ -3,14 +3,14 @@ from itertools import permutations
 
 import pytest
 
-from accounts import clock
-from accounts.errors import Conflict, Forbidden, Refused
-from budgets.changes import may_undo, undo_change
-from budgets.history import History
+from accounts.base import clock
+from accounts.base.errors import Conflict, Forbidden, Refused
 from budgets.models.pools import ShareChange
 from budgets.pools import ensure_pool
-from budgets.reorganise import move_account
-from budgets.shares import set_budgets, set_shares
+from budgets.shares.changes import may_undo, undo_change
+from budgets.shares.dated import set_budgets, set_shares
+from budgets.shares.history import History
+from budgets.shares.reorganise import move_account
 from tests.allocating.forms import shares
 
 

@@ -4,14 +4,14 @@ from datetime import timedelta
 import pytest
 from django.test import Client
 
-from accounts import clock
-from accounts.errors import Forbidden, Refused
+from accounts.base import clock
+from accounts.base.errors import Forbidden, Refused
+from accounts.base.units import DAY, GPU_HOUR
 from accounts.invitations import invite, revoke_invitation
 from accounts.models import Account, Person
 from accounts.people import archive_person, give_role, remove_role
 from accounts.tokens import find_token, issue_token
-from budgets.shares import set_shares
-from budgets.units import DAY, GPU_HOUR
+from budgets.shares.dated import set_shares
 from gpufund.archiving import archive_leaver
 from scheduling.requests.asking import ask_for_hours
 from tests.allocating.forms import inputs, shares

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from accounts.errors import Forbidden, Refused
+from accounts.base.errors import Forbidden, Refused
 from gpufund.cli import allocate
 from scheduling.allocating import previews
 from scheduling.allocating.effects import effects_of

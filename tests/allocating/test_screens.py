@@ -6,13 +6,13 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from playwright.sync_api import expect
 
-from accounts import clock
-from accounts.errors import Conflict
+from accounts.base import clock
+from accounts.base.errors import Conflict
+from budgets.costs.prices import set_price
 from budgets.models import Share
 from budgets.pools import ensure_pool
-from budgets.prices import set_price
-from budgets.shares import set_shares
-from budgets.siblings import Siblings
+from budgets.shares.dated import set_shares
+from budgets.shares.siblings import Siblings
 from scheduling.allocating.previews import run_waiting
 from tests.allocating.forms import inputs, shares
 

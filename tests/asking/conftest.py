@@ -2,10 +2,10 @@ from datetime import timedelta
 
 import pytest
 
-from accounts import clock
+from accounts.base import clock
+from accounts.base.units import GPU_HOUR
 from accounts.people import add_person, give_role
-from budgets.grants import give_grant
-from budgets.units import GPU_HOUR
+from budgets.grants.transfers import give_grant
 from scheduling.requests.asking import ask_for_hours
 from tests.scheduling.conftest import agent, lab, trusted  # noqa: F401
 

@@ -5,22 +5,22 @@ from datetime import date, timedelta
 import pytest
 from django.db.models import Sum
 
-from accounts import clock
-from accounts.errors import Conflict, Forbidden, Refused
-from budgets.giving import Means
-from budgets.grant_dates import day_end, day_start
-from budgets.grants import end_grant, end_grants_of, warn_of_ending_grants
-from budgets.ledger import Stay, Use, book, usage
+from accounts.base import clock
+from accounts.base.errors import Conflict, Forbidden, Refused
+from accounts.base.units import DAY, GPU, GPU_HOUR, HOUR, WEEK
+from budgets.grants.dates import day_end, day_start
+from budgets.grants.limits import Means
+from budgets.grants.transfers import end_grant, end_grants_of, warn_of_ending_grants
+from budgets.ledger.entries import Stay, Use, book, usage
+from budgets.ledger.window import read_window
 from budgets.models import LedgerEntry
-from budgets.shares import set_shares, tree_at
+from budgets.shares.dated import set_shares, tree_at
 from budgets.tree import Tree
-from budgets.units import DAY, GPU, GPU_HOUR, HOUR, WEEK
-from budgets.window import read_window
-from scheduling.live.passes import run_pass
-from scheduling.live.snapshots import take_snapshot
-from scheduling.metering import left_of, next_grant_change
+from scheduling.lifecycle.metering import left_of, next_grant_change
 from scheduling.requests import chase_unanswered
 from scheduling.requests.deciding import approve
+from scheduling.scheduler.passes import run_pass
+from scheduling.scheduler.snapshots import take_snapshot
 from tests.asking.conftest import in_days, subjects
 
 

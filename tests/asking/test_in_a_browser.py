@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
-from budgets.shares import set_shares
-from budgets.units import HOUR
+from accounts.base.units import HOUR
+from budgets.shares.dated import set_shares
 from scheduling.allocating.previews import run_waiting
 from tests.asking.conftest import in_days
 from tests.scheduling.lab import state

@@ -5,8 +5,8 @@ from threading import Barrier, BrokenBarrierError
 import pytest
 from django.db import connection
 
-from accounts.errors import Refused
-from budgets import grants
+from accounts.base.errors import Refused
+from budgets.grants import transfers
 from budgets.models.grants import Grant
 from scheduling.models.requests import Request
 from scheduling.requests.deciding import approve
@@ -35,7 +35,7 @@ def test_of_two_approvals_at_once_that_cannot_both_stand_one_is_refused(
             connection.close()
         return "approved"
 
-    monkeypatch.setattr(grants, "check_renewal", linger)
+    monkeypatch.setattr(transfers, "check_renewal", linger)
     with ThreadPoolExecutor(2) as threads:
         outcomes = sorted(threads.map(try_to_approve, (olga, mia), (numbers[0], numbers[-1])))
     assert (outcomes, Grant.objects.count()) == (["approved", "refused"], 1)

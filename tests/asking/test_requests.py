@@ -3,20 +3,20 @@ from decimal import Decimal
 
 import pytest
 
-from accounts import clock
-from accounts.errors import Conflict, Forbidden, Refused
+from accounts.base import clock
+from accounts.base.errors import Conflict, Forbidden, Refused
+from accounts.base.units import DAY, GPU, GPU_HOUR, HOUR
 from accounts.people import give_role
 from accounts.tree import create_account
 from budgets.models.grants import Grant
-from budgets.shares import set_shares, tree_at
-from budgets.units import DAY, GPU, GPU_HOUR, HOUR
+from budgets.shares.dated import set_shares, tree_at
 from scheduling import policy
-from scheduling.jobs import cancel_job
-from scheduling.live.snapshots import take_snapshot
-from scheduling.machines.drains import drain_node
+from scheduling.lifecycle.drains import drain_node
+from scheduling.lifecycle.jobs import cancel_job
 from scheduling.requests import chase_unanswered, reroute_for_leaver
 from scheduling.requests.asking import ask_for_protection, ask_for_share, comment_on, withdraw
 from scheduling.requests.deciding import approve, pass_up, preview, refuse
+from scheduling.scheduler.snapshots import take_snapshot
 from tests.asking.conftest import in_days, subjects
 from tests.scheduling.lab import state
 

@@ -7,9 +7,9 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from accounts.base.units import GPU_HOUR, HOUR
+from budgets.grants.outcomes import record_outcome
 from budgets.models.grants import Grant, Outcome
-from budgets.outcomes import record_outcome
-from budgets.units import GPU_HOUR, HOUR
 from scheduling.models.requests import Request
 from tests.asking.conftest import in_days
 

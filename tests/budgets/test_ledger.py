@@ -6,17 +6,17 @@ import pytest
 from django.db import DatabaseError, connection, transaction
 from django.db.models import Q
 
-from accounts import clock
-from accounts.clock import from_seconds
+from accounts.base import clock
+from accounts.base.clock import from_seconds
+from accounts.base.units import DAY, GPU, GPU_HOUR, HOUR
 from budgets.capacity import record_capacity
-from budgets.ledger import Stay, Use, book, usage
+from budgets.ledger.entries import Stay, Use, book, usage
+from budgets.ledger.sums import add_up, split
+from budgets.ledger.window import read_window
 from budgets.models import LedgerEntry
 from budgets.pools import ensure_pool
-from budgets.reorganise import move_account
-from budgets.shares import set_shares
-from budgets.sums import add_up, split
-from budgets.units import DAY, GPU, GPU_HOUR, HOUR
-from budgets.window import read_window
+from budgets.shares.dated import set_shares
+from budgets.shares.reorganise import move_account
 from gpufund.archiving import archive_account
 
 

@@ -3,14 +3,14 @@ from pathlib import Path
 
 import pytest
 
-from accounts import clock
-from accounts.errors import NotFound, Refused
+from accounts.base import clock
+from accounts.base.errors import NotFound, Refused
+from accounts.base.units import GPU, GPU_HOUR, HOUR
 from accounts.models import AuditEvent
 from budgets.capacity import healthy_in_window, record_capacity
 from budgets.pools import ensure_pool, find_pool, set_rules
-from budgets.reorganise import move_account
 from budgets.rules import SETTINGS, Rules
-from budgets.units import GPU, GPU_HOUR, HOUR
+from budgets.shares.reorganise import move_account
 
 
 def test_settings_are_read_back_as_they_are_shown():

@@ -7,16 +7,16 @@ from threading import Barrier, BrokenBarrierError
 import pytest
 from django.db import connection
 
-from accounts import clock
-from accounts.errors import Conflict, Forbidden, NotFound, Refused
+from accounts.base import clock
+from accounts.base.errors import Conflict, Forbidden, NotFound, Refused
+from accounts.base.units import DAY
 from accounts.models import Account, AuditEvent
 from accounts.tree import restore_account
-from budgets import shares as module
 from budgets.models import Share
 from budgets.pools import ensure_pool
-from budgets.reorganise import move_account
-from budgets.shares import fingerprint, set_shares, tree_at
-from budgets.units import DAY
+from budgets.shares import dated as module
+from budgets.shares.dated import fingerprint, set_shares, tree_at
+from budgets.shares.reorganise import move_account
 from gpufund.archiving import archive_account
 from scheduling.models import Cluster, Job
 

@@ -2,10 +2,10 @@ from decimal import Decimal
 
 import pytest
 
-from accounts.errors import Refused
-from budgets.numbers import parse_number, parse_whole
-from budgets.sharefile import read_shares
-from budgets.tables import read_table
+from accounts.base.errors import Refused
+from budgets.files.numbers import parse_number, parse_whole
+from budgets.files.tables import read_table
+from budgets.shares.budget_file import read_shares
 
 CLEAN = "account,share\néquipe,35\néquipe/data,12.5\n"
 SAVED = {

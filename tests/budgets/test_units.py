@@ -2,8 +2,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accounts.errors import Refused
-from budgets.units import LONGEST_DURATION_S, format_duration, format_gpu_time, format_gpus, parse_duration
+from accounts.base.errors import Refused
+from accounts.base.units import (
+    LONGEST_DURATION_S,
+    format_duration,
+    format_gpu_time,
+    format_gpus,
+    parse_duration,
+)
 
 
 @pytest.mark.parametrize(

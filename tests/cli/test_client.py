@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from accounts.tokens import issue_token
 from gpufund.cli.client import Client, connect, save_login
 

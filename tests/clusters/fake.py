@@ -3,9 +3,9 @@
 import time
 from dataclasses import replace
 
-from scheduling.backends.driver import ClusterError, Lease, Place, SeenJob, SeenNode, State, Stay, View
 from scheduling.backends.outside.reconciler import Reconciler
-from scheduling.machines.clusters import find_cluster
+from scheduling.lifecycle.clusters import find_cluster
+from scheduling.protocols.driver import ClusterError, Lease, Place, SeenJob, SeenNode, State, Stay, View
 
 
 class FakeCluster:

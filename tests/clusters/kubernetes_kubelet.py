@@ -7,10 +7,10 @@ import threading
 import time
 from contextlib import suppress
 
-from scheduling.backends.driver import ClusterError
 from scheduling.backends.kubernetes.client import Clash, Missing
 from scheduling.backends.kubernetes.fields import stamp
 from scheduling.backends.kubernetes.mirror import Mirror
+from scheduling.protocols.driver import ClusterError
 
 OUT_OF_SERVICE = {"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}
 

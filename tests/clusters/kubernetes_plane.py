@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from secrets import token_hex
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from scheduling.backends.kubernetes.client import Client
 from tests.waiting import PATIENCE_S
 

@@ -5,7 +5,7 @@ The accounts `big` and `small` have half each. ana is a member of both, and ben 
 
 import signal
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.cli.client import Client
 from tests.waiting import until
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import pytest
 
-from scheduling.backends.driver import ClusterError, Known, Launch, Lease, Place, Start
 from scheduling.backends.kubernetes import client, connect
 from scheduling.backends.kubernetes.client import Client, Denied, Expired
 from scheduling.backends.kubernetes.mirror import Mirror
+from scheduling.protocols.driver import ClusterError, Known, Launch, Lease, Place, Start
 from tests.clusters.kubernetes_plane import MANIFESTS, eventually
 from tests.clusters.kubernetes_rig import job, jobs_in
 

@@ -2,14 +2,14 @@
 
 import pytest
 
-from accounts.errors import Refused
-from scheduling.backends.driver import Known
+from accounts.base.errors import Refused
 from scheduling.backends.kubernetes import connect
 from scheduling.backends.kubernetes.fields import requested, stamp
 from scheduling.backends.kubernetes.jobs import read_job, spread
 from scheduling.backends.kubernetes.nodes import allowed, read_node
 from scheduling.backends.kubernetes.pods import read_pod
-from scheduling.backends.kubernetes.stays import COME_UP_WITHIN_S, Story
+from scheduling.backends.kubernetes.runs import COME_UP_WITHIN_S, Story
+from scheduling.protocols.driver import Known
 from tests.clusters.kubernetes_rig import job
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

@@ -4,19 +4,19 @@ from dataclasses import replace
 
 import pytest
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
+from accounts.base.units import GPU, HOUR
 from accounts.models import Person
 from accounts.people import change_person
 from budgets.models import LedgerEntry
 from budgets.pools import set_rules
-from budgets.units import GPU, HOUR
 from scheduling.backends import handback
-from scheduling.backends.driver import Place, State
 from scheduling.backends.outside import orders
 from scheduling.intake.submission import Submission, submit_job
-from scheduling.machines import clusters
+from scheduling.lifecycle import clusters
 from scheduling.models import Allocation, Device, Job
 from scheduling.models.clusters import Difference
+from scheduling.protocols.driver import Place, State
 from tests.clusters.fake import FakeCluster
 
 

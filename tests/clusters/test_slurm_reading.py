@@ -2,11 +2,11 @@
 
 import pytest
 
-from scheduling.backends.driver import ClusterError, Place, State
 from scheduling.backends.slurm import jobs, tools
 from scheduling.backends.slurm.doctor import check_slurm
 from scheduling.backends.slurm.lease import LeaseFiles
 from scheduling.backends.slurm.nodes import FIELDS, Nodes
+from scheduling.protocols.driver import ClusterError, Place, State
 
 SINFO = """
 a1 gpu   up mixed       gpu:a100:4(S:0-1)          32 1000 ib,old

@@ -3,13 +3,13 @@
 from datetime import timedelta
 from decimal import Decimal
 
-from accounts import clock
-from accounts.clock import to_seconds
+from accounts.base import clock
+from accounts.base.clock import to_seconds
+from accounts.base.units import GPU, GPU_HOUR, HOUR
 from budgets.capacity import record_capacity
-from budgets.ledger import Stay, book
-from budgets.prices import set_price
-from budgets.units import GPU, GPU_HOUR, HOUR
-from scheduling.machines.nodes import agent_cluster
+from budgets.costs.prices import set_price
+from budgets.ledger.entries import Stay, book
+from scheduling.lifecycle.nodes import agent_cluster
 from scheduling.models import Device, Job, Node, Run
 from telemetry.dashboards.figures import Figures
 from telemetry.dashboards.scope import choose_scope

@@ -3,11 +3,11 @@ from random import Random
 
 import pytest
 
-from budgets.corrections import correct, refund
-from budgets.reorganise import move_account
-from budgets.shares import set_shares
-from budgets.units import DAY, GPU_HOUR, HOUR
-from scheduling.machines.health import credit_silence
+from accounts.base.units import DAY, GPU_HOUR, HOUR
+from budgets.ledger.corrections import correct, refund
+from budgets.shares.dated import set_shares
+from budgets.shares.reorganise import move_account
+from scheduling.lifecycle.health import credit_silence
 from scheduling.models import Job
 from scheduling.models.imports import ImportedSpan
 from scheduling.replays import store_replay

@@ -4,7 +4,7 @@ import io
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from accounts import clock
+from accounts.base import clock
 from accounts.models.notices import Channel, Delivery, Notice
 from scheduling.allocating.previews import run_waiting
 from scheduling.models import Allocation, Device

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from random import Random
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.agent.records import read_record
 from gpufund.cli.client import Client
 from tests.faults.relay import Relay

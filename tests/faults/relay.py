@@ -7,7 +7,7 @@ from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
-from scheduling.backends.protocol import SYNC_PATH
+from scheduling.protocols.agent import SYNC_PATH
 
 
 class Relay(ThreadingHTTPServer):

@@ -6,14 +6,14 @@ from functools import partial
 
 import pytest
 
-from accounts.errors import Refused
-from accounts.paths import clean_name, clean_path
+from accounts.base.errors import Refused
+from accounts.base.paths import clean_name, clean_path
+from accounts.base.units import parse_duration
+from budgets.files.tables import read_table
 from budgets.hours import Hours, Reservation
 from budgets.rules import SETTINGS, Rules
-from budgets.sharefile import read_shares
+from budgets.shares.budget_file import read_shares
 from budgets.sizes import Size
-from budgets.tables import read_table
-from budgets.units import parse_duration
 from gpufund.agent.dcgm_meter import parse_scrape
 from gpufund.agent.owners import parse_uids
 from gpufund.cli.sweeps import parse_array, parse_target

@@ -7,11 +7,11 @@ import pytest
 from django.core import mail
 from django.utils.html import escape
 
-from accounts.errors import Refused
-from accounts.outbox import deliver_due, notify
-from accounts.paths import clean_name
+from accounts.base.errors import Refused
+from accounts.base.paths import clean_name
+from accounts.notices.outbox import deliver_due, notify
 from accounts.people import change_person
-from budgets.sheets import csv_bytes
+from budgets.files.sheets import csv_bytes
 
 NAMES = ['"><i id=odd>', "' id='odd", "=SUM(1,2)", "--help", "one\r\nBcc: odd@lab.example"]
 

@@ -1,11 +1,16 @@
 """A program that imports from the last release goes on working."""
 
 import inspect
+import subprocess
+import sys
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
 
-from budgets.units import HOUR
+import pytest
+
+from accounts.base.units import HOUR
+from accounts.moved import MODULES
 from scheduling.policy.draft import Draft
 from tests.policy.bench import AHEAD, BEHIND, Bench
 
@@ -15,7 +20,7 @@ def broken(line):
     module, name = place.split(":")
     found = reduce(getattr, name.split("."), import_module(module))
     if not inspect.isfunction(found := getattr(found, "__func__", found)):
-        return False
+        return inspect.ismodule(found)
     now = inspect.signature(found).parameters
     named = [key for key, each in now.items() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     positional = [each for each in parameters if not each.endswith("=")]
@@ -30,6 +35,30 @@ def broken(line):
 def test_every_function_and_class_imports_from_where_it_was_and_takes_what_it_took():
     lines = Path(__file__).with_name("released_names.txt").read_text().splitlines()
     assert [line for line in lines if broken(line)] == []
+
+
+@pytest.mark.parametrize("old", ["accounts.clock", "scheduling.live.passes", "gpufund.upkeep.doctor"])
+def test_a_module_that_moved_is_the_same_object_by_either_path(old):
+    assert import_module(old) is import_module(MODULES[old])
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from budgets.units import HOUR",
+        "from scheduling.backends import protocol; protocol.Launch",
+        "import gpufund.upkeep",
+    ],
+)
+def test_an_old_path_works_as_a_programs_first_import(statement):
+    subprocess.run([sys.executable, "-c", statement], check=True)
+
+
+def test_a_module_that_became_a_package_keeps_its_names_and_gains_no_others():
+    from budgets import ledger
+
+    assert ledger.book is import_module("budgets.ledger.entries").book
+    assert not hasattr(ledger, "nothing")
 
 
 def test_a_parameter_that_is_gone_renamed_or_newly_required_is_noticed():

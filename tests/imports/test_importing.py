@@ -4,17 +4,17 @@ from itertools import permutations
 import pytest
 from django.db.models import Sum
 
-from accounts.errors import Conflict, Refused
+from accounts.base.errors import Conflict, Refused
 from accounts.models import Account, AuditEvent, Role
 from budgets.capacity import record_capacity
 from budgets.models import Capacity, LedgerEntry, Share
-from budgets.shares import tree_at
+from budgets.shares.dated import tree_at
 from scheduling.imports import sending
 from scheduling.imports.sending import Sender
 from scheduling.imports.spans import caveats, finish_import, imported_end, stand_in_nodes
 from scheduling.imports.tree import import_tree
-from scheduling.live.passes import run_pass
 from scheduling.models import Cluster, Job, Run
+from scheduling.scheduler.passes import run_pass
 from telemetry.models.totals import AccountDay, PoolDay
 from telemetry.totals import catch_up
 from tests.imports.files import COLUMNS, DUMP, at, job, read, text

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from scheduling.imports import sacct_json
 from scheduling.imports.notation import Tres, read_tres
 from scheduling.imports.records import Found, NameLine, Problem, Step, as_record

@@ -38,7 +38,7 @@ def _make_history():
     from accounts.people import add_person
     from accounts.tree import find_account
     from budgets.pools import ensure_pool
-    from budgets.shares import set_shares
+    from budgets.shares.dated import set_shares
     from telemetry.totals import catch_up
     from tests.operating.history import live_through
     from tests.scheduling.lab import Lab

@@ -2,10 +2,10 @@
 
 from datetime import timedelta
 
-from accounts import clock
-from budgets.corrections import correct, refund
-from budgets.grants import give_grant
-from budgets.units import GPU, GPU_HOUR, HOUR, MINUTE
+from accounts.base import clock
+from accounts.base.units import GPU, GPU_HOUR, HOUR, MINUTE
+from budgets.grants.transfers import give_grant
+from budgets.ledger.corrections import correct, refund
 
 
 def live_through(lab, agent, language, vision):

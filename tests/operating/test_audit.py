@@ -1,11 +1,11 @@
 import pytest
 from django.db import connection
 
-from accounts import clock
-from budgets.ledger import Stay, book
-from budgets.units import GPU
-from gpufund.upkeep.audit import audit
-from gpufund.upkeep.conservation import PARTS
+from accounts.base import clock
+from accounts.base.units import GPU
+from budgets.ledger.entries import Stay, book
+from gpufund.operations.audit import audit
+from gpufund.operations.conservation import PARTS
 from tests.imports.conftest import one_thread  # noqa: F401
 from tests.imports.test_importing import REQUEUED, load  # noqa: F401
 from tests.operating.history import live_through

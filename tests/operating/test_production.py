@@ -8,12 +8,12 @@ import pytest
 from django.db import connection
 
 from gpufund import chores, loop
+from gpufund.operations.doctor import examine
 from gpufund.production import CHORES, PASSES, tasks, uptime
 from gpufund.production.logs import JsonFormatter
 from gpufund.production.web import waking
-from gpufund.upkeep.doctor import examine
-from scheduling.backends.protocol import SYNC_PATH
-from scheduling.machines.clusters import add_cluster
+from scheduling.lifecycle.clusters import add_cluster
+from scheduling.protocols.agent import SYNC_PATH
 from tests.scheduling.lab import outcomes
 from tests.waiting import PATIENCE_S
 

@@ -2,12 +2,12 @@ from datetime import timedelta
 
 import pytest
 
-from accounts import clock
-from budgets.grants import give_grant
-from budgets.units import GPU_HOUR, HOUR, MINUTE
-from scheduling.intake.runway import runways
-from scheduling.live.snapshots import take_snapshot
-from scheduling.telling.forewarning import warn_ahead
+from accounts.base import clock
+from accounts.base.units import GPU_HOUR, HOUR, MINUTE
+from budgets.grants.transfers import give_grant
+from scheduling.notifications.advance_warnings import warn_ahead
+from scheduling.reports.runway import runways
+from scheduling.scheduler.snapshots import take_snapshot
 
 pytestmark = pytest.mark.usefixtures("trusted")
 

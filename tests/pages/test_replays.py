@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import pytest
 
-from accounts.errors import Conflict
-from budgets.ledger import usage
+from accounts.base.errors import Conflict
+from budgets.ledger.entries import usage
 from scheduling.models import Decision, Job, Run
 from scheduling.replays import Recorder, store_replay
 from scheduling.simulator.engine import replay

@@ -2,15 +2,15 @@ from decimal import Decimal
 
 import pytest
 
-from accounts import clock
-from accounts.errors import Refused
+from accounts.base import clock
+from accounts.base.errors import Refused
 from accounts.models import Account, Person
 from budgets.models.costs import Cap
 from budgets.presets import PRESETS
-from budgets.shares import set_shares, tree_at
+from budgets.shares.dated import set_shares, tree_at
 from scheduling.allocating.presets import LIMITS, apply_preset, preset_for
 from scheduling.allocating.teams import Joiner, set_up_team
-from scheduling.spending.caps import set_cap
+from scheduling.caps import set_cap
 from tests.scheduling.lab import Lab
 
 

@@ -2,8 +2,8 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from budgets.prices import set_price
-from budgets.units import HOUR
+from accounts.base.units import HOUR
+from budgets.costs.prices import set_price
 from scheduling.models import Job
 from tests.browser import PHONE
 from tests.scheduling.lab import state

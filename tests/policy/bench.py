@@ -4,9 +4,9 @@ from dataclasses import replace
 from decimal import Decimal
 from itertools import count
 
+from accounts.base.units import GPU, HOUR
 from budgets.rules import Rules
 from budgets.tree import Branch, Tree
-from budgets.units import GPU, HOUR
 from scheduling.policy import Job, Lags, Needs, Node, Run, explain_wait, plan, queue_order
 from scheduling.policy.layout import slot_on
 from scheduling.policy.memory import Drift

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from budgets.units import DAY, GPU, HOUR, MINUTE
+from accounts.base.units import DAY, GPU, HOUR, MINUTE
 from tests.policy.bench import AHEAD, BEHIND, Bench, nodes_of, promised, started, victims
 
 

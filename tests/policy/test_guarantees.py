@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pytest
 
-from budgets.units import DAY, GPU
+from accounts.base.units import DAY, GPU
 from scheduling.policy import (
     Holdings,
     Plan,

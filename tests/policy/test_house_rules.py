@@ -2,11 +2,11 @@
 
 import pytest
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
+from accounts.base.units import DAY, HOUR, MINUTE, WEEK
 from budgets.hours import Hours
 from budgets.presets import PRESETS
 from budgets.rules import Rules
-from budgets.units import DAY, HOUR, MINUTE, WEEK
 from scheduling.policy import queue_order
 from tests.policy.bench import AHEAD, BEHIND, Bench, nodes_of, started, victims
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from budgets.units import DAY, GPU, HOUR, MINUTE
+from accounts.base.units import DAY, GPU, HOUR, MINUTE
 from tests.policy.bench import Bench, nodes_of, started, victims
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from accounts.base.units import DAY, GPU, HOUR, MINUTE, WEEK
 from budgets.rules import Rules
-from budgets.units import DAY, GPU, HOUR, MINUTE, WEEK
 from scheduling.policy import Job, Needs, Run, Slot, plan, standings
 from scheduling.policy.lag import owed_to
 from scheduling.policy.losses import cost

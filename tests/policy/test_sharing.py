@@ -2,9 +2,9 @@
 
 import pytest
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
+from accounts.base.units import GPU, HOUR, MINUTE
 from budgets.sizes import Size
-from budgets.units import GPU, HOUR, MINUTE
 from tests.policy.bench import AHEAD, BEHIND, Bench, nodes_of, started
 
 

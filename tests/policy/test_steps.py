@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from budgets.units import DAY, GPU, HOUR, MINUTE
+from accounts.base.units import DAY, GPU, HOUR, MINUTE
 from scheduling.policy import Holdings, Node, plan
 from tests.policy.bench import AHEAD, BEHIND, Bench, nodes_of, promised, started, victims
 

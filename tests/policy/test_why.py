@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from accounts.base.units import HOUR, MINUTE
 from budgets.presets import PRESETS
-from budgets.units import HOUR, MINUTE
 from scheduling.policy import explain_wait
 from tests.policy.bench import AHEAD, BEHIND, Bench, nodes_of, started
 

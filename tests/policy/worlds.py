@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import replace
 from random import Random
 
+from accounts.base.units import GPU, GPU_HOUR, HOUR, WEEK
 from budgets.rules import Rules
-from budgets.units import GPU, GPU_HOUR, HOUR, WEEK
 from scheduling.policy import Holdings, Job, Needs, Node
 from scheduling.simulator.engine import Engine
 from scheduling.simulator.scenario import Scenario, Work

@@ -7,30 +7,30 @@ The owner is a member of `language/hush` who submitted its jobs and asked for it
 from datetime import timedelta
 from decimal import Decimal
 
-from accounts import clock
+from accounts.base import clock
+from accounts.base.units import GPU_HOUR, HOUR
 from accounts.groups import map_group
 from accounts.invitations import invite
 from accounts.models import Account, AuditEvent, Person
-from accounts.notices import add_channel, try_channel
+from accounts.notices.inbox import add_channel, try_channel
 from accounts.people import add_person, give_role
 from accounts.tokens import issue_token
-from budgets.grants import give_grant
+from budgets.costs.prices import set_price
+from budgets.grants.outcomes import record_outcome
+from budgets.grants.transfers import give_grant
 from budgets.models import LedgerEntry
 from budgets.models.pools import LastPass, Pool
-from budgets.outcomes import record_outcome
-from budgets.prices import set_price
-from budgets.shares import set_shares
-from budgets.units import GPU_HOUR, HOUR
+from budgets.shares.dated import set_shares
 from gpufund.archiving import archive_account
 from scheduling.allocating.previews import start_preview
+from scheduling.caps import set_cap
 from scheduling.intake.sweeps import submit_sweep
 from scheduling.intake.terms import Submission
-from scheduling.machines.clusters import map_account
+from scheduling.lifecycle.clusters import map_account
 from scheduling.models import Cluster, Node, Promise
 from scheduling.models.clusters import Link
 from scheduling.models.nodes import Fault
 from scheduling.requests.asking import ask_for_hours
-from scheduling.spending.caps import set_cap
 
 SECRET = b"hush"
 

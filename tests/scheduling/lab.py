@@ -5,21 +5,21 @@ from base64 import b64encode
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from accounts import clock
-from budgets.ledger import usage
+from accounts.base import clock
+from accounts.base.units import GPU, HOUR
+from budgets.ledger.entries import usage
 from budgets.pools import set_rules
-from budgets.units import GPU, HOUR
 from gpufund.loop import Scheduler
 from scheduling.backends.agent import sync
 from scheduling.intake.submission import Submission, submit_job
-from scheduling.live.lags import store_lags
-from scheduling.live.passes import run_pass
-from scheduling.live.snapshots import take_snapshot
-from scheduling.live.waiting import KeptQueue
-from scheduling.machines.nodes import enrol_node
-from scheduling.metering import tails
+from scheduling.lifecycle.metering import tails
+from scheduling.lifecycle.nodes import enrol_node
 from scheduling.models import Node
 from scheduling.policy.memory import Drift
+from scheduling.scheduler.lags import store_lags
+from scheduling.scheduler.passes import run_pass
+from scheduling.scheduler.snapshots import take_snapshot
+from scheduling.scheduler.waiting import KeptQueue
 
 EPOCH = datetime(datetime.now(UTC).year + 2, 3, 3, 9, 20, tzinfo=UTC)
 """Later than the shares that the fixtures set on the real clock."""

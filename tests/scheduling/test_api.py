@@ -5,10 +5,10 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import resolve
 
-from budgets.units import HOUR
+from accounts.base.units import HOUR
 from scheduling.api.urls import router
-from scheduling.backends.protocol import SYNC_PATH
 from scheduling.models import Job
+from scheduling.protocols.agent import SYNC_PATH
 from tests.scheduling.lab import EPOCH
 
 JOB = {

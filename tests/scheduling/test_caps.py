@@ -3,20 +3,20 @@ from decimal import Decimal
 
 import pytest
 
-from accounts import clock
-from accounts.errors import Forbidden, Refused
+from accounts.base import clock
+from accounts.base.errors import Forbidden, Refused
+from accounts.base.units import DAY, GPU, HOUR
 from accounts.models.notices import Notice
-from budgets.caps import visible_caps
-from budgets.corrections import refund
-from budgets.ledger import Stay, book
+from budgets.costs.caps import visible_caps
+from budgets.costs.prices import set_price
+from budgets.ledger.corrections import refund
+from budgets.ledger.entries import Stay, book
 from budgets.periods import span_around
-from budgets.prices import set_price
-from budgets.units import DAY, GPU, HOUR
+from scheduling.caps import check_caps, override_cap, readings, remove_cap, set_cap
 from scheduling.intake.dry_runs import dry_run
 from scheduling.intake.submission import Submission
-from scheduling.live.passes import run_pass
-from scheduling.spending.caps import check_caps, override_cap, readings, remove_cap, set_cap
-from scheduling.telling.explanations import explain_job
+from scheduling.reports.explanations import explain_job
+from scheduling.scheduler.passes import run_pass
 from tests.scheduling.lab import outcomes, reasons, state
 
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.cli.terms import parse_memory
 from scheduling.models import Job
 

@@ -6,8 +6,8 @@ from decimal import Decimal
 import pytest
 from playwright.sync_api import expect
 
-from budgets.prices import set_price
-from budgets.units import HOUR
+from accounts.base.units import HOUR
+from budgets.costs.prices import set_price
 from scheduling.models import Job
 from tests.browser import PHONE
 

@@ -5,12 +5,12 @@ from math import inf
 
 import pytest
 
-from accounts.clock import to_seconds
-from accounts.errors import Refused
-from budgets.units import GPU, HOUR, MINUTE
+from accounts.base.clock import to_seconds
+from accounts.base.errors import Refused
+from accounts.base.units import GPU, HOUR, MINUTE
 from scheduling.intake.dry_runs import dry_run
 from scheduling.intake.submission import Submission
-from scheduling.machines.drains import drain_node
+from scheduling.lifecycle.drains import drain_node
 from scheduling.models import Decision, Job, Promise
 from scheduling.simulator import forecast
 from tests.scheduling.lab import EPOCH, state

@@ -5,13 +5,13 @@ from datetime import timedelta
 
 import pytest
 
-from accounts import clock
-from accounts.errors import Refused
-from budgets.shares import set_shares
-from budgets.units import HOUR
+from accounts.base import clock
+from accounts.base.errors import Refused
+from accounts.base.units import HOUR
+from budgets.shares.dated import set_shares
 from scheduling.allocating.history import scenario_of
-from scheduling.jobs import cancel_job
-from scheduling.machines.nodes import change_node
+from scheduling.lifecycle.jobs import cancel_job
+from scheduling.lifecycle.nodes import change_node
 from tests.scheduling.lab import EPOCH, outcomes
 
 

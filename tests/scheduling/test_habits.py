@@ -2,14 +2,14 @@
 
 import pytest
 
-from accounts import clock
-from accounts.errors import Refused
+from accounts.base import clock
+from accounts.base.errors import Refused
+from accounts.base.units import HOUR, MINUTE
 from budgets.models.pools import LastPass
-from budgets.units import HOUR, MINUTE
 from scheduling.allocating.history import scenario_of
-from scheduling.live.snapshots import take_snapshot
 from scheduling.models import Job
 from scheduling.policy.losses import cost
+from scheduling.scheduler.snapshots import take_snapshot
 from tests.scheduling.lab import EPOCH, outcomes, state
 
 

@@ -7,16 +7,16 @@ from itertools import pairwise
 
 import pytest
 
-from accounts import clock
+from accounts.base import clock
+from accounts.base.units import GPU
 from budgets.models import Capacity, LedgerEntry
-from budgets.units import GPU
 from scheduling import policy
-from scheduling.jobs import cancel_job
-from scheduling.live.passes import run_pass
-from scheduling.live.snapshots import take_snapshot
-from scheduling.machines.drains import drain_node, resume_node
-from scheduling.metering import tails
+from scheduling.lifecycle.drains import drain_node, resume_node
+from scheduling.lifecycle.jobs import cancel_job
+from scheduling.lifecycle.metering import tails
 from scheduling.models import Allocation, Device, Job, Run
+from scheduling.scheduler.passes import run_pass
+from scheduling.scheduler.snapshots import take_snapshot
 from tests.scheduling.lab import EPOCH
 
 pytestmark = pytest.mark.slow

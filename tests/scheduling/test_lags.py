@@ -2,14 +2,14 @@
 
 import pytest
 
-from accounts import clock
-from accounts.clock import to_seconds
-from budgets.units import HOUR, MINUTE
+from accounts.base import clock
+from accounts.base.clock import to_seconds
+from accounts.base.units import HOUR, MINUTE
 from gpufund.loop import Scheduler
 from scheduling import policy
-from scheduling.jobs import set_priority
-from scheduling.live.snapshots import take_snapshot
+from scheduling.lifecycle.jobs import set_priority
 from scheduling.models.lags import PoolLags
+from scheduling.scheduler.snapshots import take_snapshot
 from tests.scheduling.lab import reasons, state
 
 

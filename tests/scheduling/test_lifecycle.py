@@ -1,12 +1,12 @@
 import pytest
 
-from accounts.errors import Forbidden, Refused
+from accounts.base.errors import Forbidden, Refused
+from accounts.base.units import HOUR, MINUTE
 from accounts.models import AuditEvent
-from budgets.units import HOUR, MINUTE
-from scheduling.jobs import cancel_job
-from scheduling.live.passes import run_pass
-from scheduling.live.snapshots import take_snapshot
+from scheduling.lifecycle.jobs import cancel_job
 from scheduling.models import Environment, Run
+from scheduling.scheduler.passes import run_pass
+from scheduling.scheduler.snapshots import take_snapshot
 from tests.scheduling.lab import outcomes, reasons, state
 
 

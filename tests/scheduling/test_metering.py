@@ -2,14 +2,14 @@ import time
 
 import pytest
 
+from accounts.base.units import DAY, GPU, HOUR, MINUTE
 from budgets.models import Capacity, LedgerEntry
-from budgets.shares import set_shares
-from budgets.units import DAY, GPU, HOUR, MINUTE
+from budgets.shares.dated import set_shares
 from scheduling import policy
 from scheduling.backends.agent import sync
-from scheduling.jobs import cancel_job
-from scheduling.live.snapshots import take_snapshot
-from scheduling.machines.nodes import declare_lost
+from scheduling.lifecycle.jobs import cancel_job
+from scheduling.lifecycle.nodes import declare_lost
+from scheduling.scheduler.snapshots import take_snapshot
 from tests.scheduling.lab import EPOCH, outcomes, reasons, state
 
 T0 = int(EPOCH.timestamp())

@@ -4,17 +4,17 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from accounts import clock
-from accounts.errors import Forbidden, Refused
+from accounts.base import clock
+from accounts.base.errors import Forbidden, Refused
+from accounts.base.units import GPU, HOUR
 from accounts.tokens import find_token
 from budgets.models import Capacity
 from budgets.pools import ensure_pool
-from budgets.units import GPU, HOUR
-from scheduling import logs
 from scheduling.backends.agent import sync
-from scheduling.live.passes import run_pass
-from scheduling.machines.drains import drain_node, resume_node
-from scheduling.machines.nodes import change_node, declare_lost, enrol_node, retire_node
+from scheduling.lifecycle import logs
+from scheduling.lifecycle.drains import drain_node, resume_node
+from scheduling.lifecycle.nodes import change_node, declare_lost, enrol_node, retire_node
+from scheduling.scheduler.passes import run_pass
 from tests.scheduling.lab import outcomes, state
 
 

@@ -1,13 +1,13 @@
 from decimal import Decimal
 
+from accounts.base.units import DAY, HOUR, WEEK
 from accounts.models.notices import Notice
-from budgets.prices import set_price
-from budgets.shares import set_shares
-from budgets.units import DAY, HOUR, WEEK
+from budgets.costs.prices import set_price
+from budgets.shares.dated import set_shares
 from scheduling.models import Decision, Job
 from scheduling.models.runs import Setback
-from scheduling.telling.setbacks import tell_owners
-from scheduling.telling.weekly import send_weekly_notes
+from scheduling.notifications.setbacks import tell_owners
+from scheduling.notifications.weekly import send_weekly_notes
 from tests.scheduling.lab import EPOCH
 
 

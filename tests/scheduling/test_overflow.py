@@ -4,12 +4,12 @@ from decimal import Decimal
 
 import pytest
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
+from budgets.costs.prices import set_price
 from budgets.models import LedgerEntry
 from budgets.pools import add_pool, set_rules
-from budgets.prices import set_price
-from budgets.shares import set_shares
-from scheduling.telling.explanations import explain_job
+from budgets.shares.dated import set_shares
+from scheduling.reports.explanations import explain_job
 from tests.scheduling.lab import reasons, state
 
 

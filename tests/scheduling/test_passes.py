@@ -7,18 +7,18 @@ from django.db import IntegrityError, connection, transaction
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
-from accounts import clock
-from accounts.errors import Conflict
+from accounts.base import clock
+from accounts.base.errors import Conflict
+from accounts.base.sql import consistent_read
+from accounts.base.units import GPU, HOUR
 from budgets.pools import ensure_pool
-from budgets.shares import set_shares
-from budgets.units import GPU, HOUR
+from budgets.shares.dated import set_shares
 from gpufund import loop
 from scheduling import policy
-from scheduling.jobs import cancel_job
-from scheduling.live.passes import apply_plan, run_pass
-from scheduling.live.snapshots import take_snapshot
+from scheduling.lifecycle.jobs import cancel_job
 from scheduling.models import Decision, Device, Job, Run
-from scheduling.reading import consistent_read
+from scheduling.scheduler.passes import apply_plan, run_pass
+from scheduling.scheduler.snapshots import take_snapshot
 from tests.scheduling.lab import outcomes
 
 on_postgresql = pytest.mark.skipif(

@@ -5,12 +5,12 @@ import re
 
 import pytest
 
-from accounts import clock
-from budgets.units import HOUR, MINUTE
-from scheduling.live.passes import run_pass
-from scheduling.machines.drains import drain_node, resume_node
+from accounts.base import clock
+from accounts.base.units import HOUR, MINUTE
+from scheduling.lifecycle.drains import drain_node, resume_node
 from scheduling.models import Job, Promise, Run
-from scheduling.telling.explanations import explain_job
+from scheduling.reports.explanations import explain_job
+from scheduling.scheduler.passes import run_pass
 from tests.scheduling.lab import reasons, state
 
 

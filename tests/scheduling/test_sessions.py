@@ -2,14 +2,14 @@
 
 from base64 import b64decode, b64encode
 
-from accounts.clock import to_seconds
+from accounts.base.clock import to_seconds
+from accounts.base.units import HOUR, MINUTE
 from accounts.models.notices import Notice
-from budgets.units import HOUR, MINUTE
-from scheduling.jobs import reclaim_idle, stop_for_fault
-from scheduling.live.snapshots import take_snapshot
+from scheduling.intake.sessions import MOST_KEYS_BYTES
+from scheduling.lifecycle.jobs import reclaim_idle, stop_for_fault
 from scheduling.models.work import Terminal
-from scheduling.sessions import MOST_KEYS_BYTES
-from scheduling.telling.reminders import remind_owners
+from scheduling.notifications.reminders import remind_owners
+from scheduling.scheduler.snapshots import take_snapshot
 from tests.scheduling.lab import outcomes, reasons, state
 
 

@@ -4,14 +4,14 @@ import pytest
 from django.db.models import Sum
 from django.urls import reverse
 
-from accounts.errors import Refused
-from budgets.units import GPU, HOUR, MINUTE
-from scheduling.jobs import cancel_job
-from scheduling.live.passes import run_pass
-from scheduling.live.snapshots import take_snapshot
+from accounts.base.errors import Refused
+from accounts.base.units import GPU, HOUR, MINUTE
+from scheduling.lifecycle.jobs import cancel_job
 from scheduling.models import Allocation, Cluster, Device
 from scheduling.models.clusters import Partition
-from scheduling.telling.explanations import explain_job
+from scheduling.reports.explanations import explain_job
+from scheduling.scheduler.passes import run_pass
+from scheduling.scheduler.snapshots import take_snapshot
 from telemetry.activity import activity_of
 from telemetry.idle import apply_idle_rules
 from telemetry.ingest import store_batch

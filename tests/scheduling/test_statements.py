@@ -11,21 +11,21 @@ from django.db.models import Sum
 from django.test.utils import CaptureQueriesContext
 from openpyxl import load_workbook
 
-from accounts import clock
-from accounts.errors import Forbidden, Refused
+from accounts.base import clock
+from accounts.base.errors import Forbidden, Refused
+from accounts.base.units import GPU, GPU_HOUR, HOUR
 from accounts.models.notices import Notice
-from budgets.corrections import correct, refund
-from budgets.costs import cost_by_account
-from budgets.grants import give_grant
-from budgets.ledger import Stay, book
+from budgets.costs.prices import format_money, price_at, set_price, to_cents
+from budgets.costs.spending import cost_by_account
+from budgets.grants.transfers import give_grant
+from budgets.ledger.corrections import correct, refund
+from budgets.ledger.entries import Stay, book
 from budgets.models import LedgerEntry
 from budgets.periods import Span, midnight
-from budgets.prices import format_money, price_at, set_price, to_cents
-from budgets.reorganise import move_account
-from budgets.units import GPU, GPU_HOUR, HOUR
-from scheduling.spending.caps import set_cap
-from scheduling.spending.reports import standings_for
-from scheduling.spending.statements import statement_for
+from budgets.shares.reorganise import move_account
+from scheduling.caps import set_cap
+from scheduling.reports.statements import statement_for
+from scheduling.reports.usage import standings_for
 from tests.scheduling.lab import EPOCH
 
 EVER = Span(EPOCH - timedelta(days=99), EPOCH + timedelta(days=99))

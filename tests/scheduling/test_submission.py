@@ -1,9 +1,9 @@
 import pytest
 
-from accounts.errors import Conflict, Forbidden, Refused
+from accounts.base.errors import Conflict, Forbidden, Refused
+from accounts.base.units import HOUR, MINUTE
 from accounts.models import Identity
-from budgets.shares import set_shares
-from budgets.units import HOUR, MINUTE
+from budgets.shares.dated import set_shares
 from scheduling.models import Job
 from tests.scheduling.lab import state
 

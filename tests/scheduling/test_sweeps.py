@@ -2,15 +2,15 @@
 
 import pytest
 
-from accounts.errors import Refused
+from accounts.base.errors import Refused
 from gpufund.cli import completion
 from gpufund.cli.sweeps import MOST_JOBS, parse_array
 from scheduling.intake import sweeps
-from scheduling.jobs import cancel_job
-from scheduling.live.snapshots import take_snapshot
+from scheduling.lifecycle.jobs import cancel_job
 from scheduling.models import Job
 from scheduling.models.work import SweepEnvironment
-from scheduling.telling.explanations import explain_job
+from scheduling.reports.explanations import explain_job
+from scheduling.scheduler.snapshots import take_snapshot
 from tests.scheduling.lab import reasons, state
 
 BODY = {"gpus": 1, "account": "vision", "command": ["train", "--seed={index}"], "directory": "/data"}

@@ -6,16 +6,16 @@ from itertools import combinations
 
 import pytest
 
-from accounts import clock
+from accounts.base import clock
+from accounts.base.units import HOUR
 from budgets.pools import add_pool
-from budgets.units import HOUR
-from scheduling.jobs import cancel_job, set_priority
-from scheduling.live.glimpses import RECENT_S, recent_snapshot
-from scheduling.live.lineup import OpenJobs
-from scheduling.live.snapshots import take_snapshot
-from scheduling.live.waiting import KeptQueue
+from scheduling.caps import check_caps, remove_cap, set_cap
+from scheduling.lifecycle.jobs import cancel_job, set_priority
 from scheduling.models import Job
-from scheduling.spending.caps import check_caps, remove_cap, set_cap
+from scheduling.reports.queue import OpenJobs
+from scheduling.scheduler.snapshot_cache import RECENT_S, recent_snapshot
+from scheduling.scheduler.snapshots import take_snapshot
+from scheduling.scheduler.waiting import KeptQueue
 
 
 def test_a_kept_queue_follows_every_change(lab, agent, tree, ben, trusted):

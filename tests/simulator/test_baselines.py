@@ -3,8 +3,8 @@ from decimal import Decimal
 
 import pytest
 
+from accounts.base.units import GPU
 from budgets.tree import Branch, Tree
-from budgets.units import GPU
 from scheduling.simulator.baselines import POLICIES, replay_named
 from scheduling.simulator.baselines.fair_tree import ranking
 from scheduling.simulator.generator import generate

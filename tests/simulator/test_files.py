@@ -1,7 +1,7 @@
 import pytest
 
-from accounts.errors import Refused
-from budgets.units import DAY
+from accounts.base.errors import Refused
+from accounts.base.units import DAY
 from scheduling.simulator.generator import SHAPES, generate
 from scheduling.simulator.reading import read_scenario
 from scheduling.simulator.writing import write_scenario

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from accounts.errors import Refused
-from budgets.units import DAY, HOUR
+from accounts.base.errors import Refused
+from accounts.base.units import DAY, HOUR
 from scheduling.simulator.baselines import replay_named
 from scheduling.simulator.generator import generate
 from scheduling.simulator.reading import read_scenario

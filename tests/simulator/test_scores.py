@@ -1,6 +1,6 @@
 import pytest
 
-from budgets.units import HOUR, WEEK
+from accounts.base.units import HOUR, WEEK
 from scheduling.simulator.baselines import replay_named
 from scheduling.simulator.reading import read_scenario
 from scheduling.simulator.scores import score

@@ -5,11 +5,11 @@ from decimal import Decimal
 import pytest
 from django.template.loader import render_to_string
 
+from accounts.base.units import GPU, GPU_HOUR, HOUR
 from accounts.models.notices import Channel, Notice
+from budgets.costs.prices import set_price
 from budgets.models import Capacity
-from budgets.prices import set_price
-from budgets.units import GPU, GPU_HOUR, HOUR
-from scheduling.machines.drains import drain_node, resume_node
+from scheduling.lifecycle.drains import drain_node, resume_node
 from scheduling.models import Job
 from telemetry.advice import advice_for
 from telemetry.health import review_nodes

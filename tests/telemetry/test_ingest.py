@@ -3,13 +3,13 @@
 import pytest
 from django.db.models import Sum
 
-from accounts.errors import Conflict, Refused
+from accounts.base.errors import Conflict, Refused
+from accounts.base.units import DAY, GPU, HOUR
 from budgets.models import Capacity
-from budgets.units import DAY, GPU, HOUR
 from gpufund.agent.journal import Journal
 from gpufund.agent.sampling import Pace, Sampler, read_pace
 from gpufund.agent.spool import BLOCK_BYTES, Spool
-from scheduling.machines.nodes import enrol_node, replace_token
+from scheduling.lifecycle.nodes import enrol_node, replace_token
 from scheduling.models import Allocation, Cluster, Job, Node
 from telemetry.activity import activity_of, timeline
 from telemetry.ingest import store_batch

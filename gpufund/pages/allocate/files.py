@@ -9,14 +9,14 @@ from django.core import signing
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from accounts.errors import Forbidden, Refused
+from accounts.base.errors import Forbidden, Refused
 from accounts.models import Person
 from accounts.pages import PageForm, page
 from accounts.tree import Directory
-from budgets.exchange import by_pool, export_response
 from budgets.models import Pool
-from budgets.sharefile import LARGEST_FILE_BYTES, LARGEST_FILE_MB, read_shares
-from budgets.shares import Change, fingerprint, set_budgets
+from budgets.shares.budget_file import LARGEST_FILE_BYTES, LARGEST_FILE_MB, read_shares
+from budgets.shares.dated import Change, fingerprint, set_budgets
+from budgets.shares.exchange import by_pool, export_response
 from gpufund.pages.allocate.screen import TermsForm, manages_anything, screen
 from scheduling.allocating.previews import start_preview
 from scheduling.models.previews import Preview

@@ -9,7 +9,7 @@ from django.shortcuts import redirect
 from accounts.admin.base import text_field
 from accounts.models import Person
 from accounts.pages import PageForm, page
-from budgets.changes import find_change, may_undo, undo_change, visible_changes
+from budgets.shares.changes import find_change, may_undo, undo_change, visible_changes
 from gpufund.pages.allocate.screen import screen
 
 _PAGE_SIZE = 20

@@ -3,12 +3,12 @@
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from accounts.errors import NotFound
+from accounts.base.errors import NotFound
+from accounts.base.units import GPU_HOUR, HOUR, MINUTE, format_duration
 from accounts.models import Person
 from accounts.pages import page
-from budgets.units import GPU_HOUR, HOUR, MINUTE, format_duration
 from scheduling.allocating.effects import Effect, effects_of, find_preview
-from scheduling.simulator.apart import Tally
+from scheduling.simulator.child_process import Tally
 
 
 @page

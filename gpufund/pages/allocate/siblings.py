@@ -10,13 +10,13 @@ from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 
-from accounts.errors import NotFound, Refused
+from accounts.base.errors import NotFound, Refused
 from accounts.models import Account, Person
 from accounts.pages import page
-from budgets.changes import visible_changes
-from budgets.numbers import parse_number, parse_percent
-from budgets.percent import clean_percent, plain_percent
-from budgets.siblings import Siblings
+from budgets.files.numbers import parse_number, parse_percent
+from budgets.files.percent import clean_percent, plain_percent
+from budgets.shares.changes import visible_changes
+from budgets.shares.siblings import Siblings
 from gpufund.pages.allocate.screen import TermsForm, chosen_pool, screen, tree_url
 from scheduling.allocating.previews import start_preview
 

@@ -2,15 +2,15 @@
 
 from django.http import HttpRequest, HttpResponse
 
-from accounts import clock
 from accounts.access import accounts_of
+from accounts.base import clock
+from accounts.base.units import GPU, format_gpus, format_lag
 from accounts.models import Person, Role
 from accounts.pages import page
+from budgets.costs.prices import format_money, format_price, price_at
+from budgets.files.percent import format_percent
 from budgets.models import Pool
-from budgets.percent import format_percent
-from budgets.prices import format_money, format_price, price_at
-from budgets.siblings import weekly_gpu_hours
-from budgets.units import GPU, format_gpus, format_lag
+from budgets.shares.siblings import weekly_gpu_hours
 from gpufund.pages.allocate.screen import chosen_pool, screen
 from scheduling.allocating.overview import AccountBudget, budgets_for
 

@@ -6,12 +6,12 @@ from django import forms
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
 
-from accounts.errors import NotFound
+from accounts.base.errors import NotFound
+from accounts.base.units import GPU, HOUR
 from accounts.models import Person
 from accounts.pages import PageForm, page
+from budgets.costs.prices import price_at
 from budgets.models import Pool
-from budgets.prices import price_at
-from budgets.units import GPU, HOUR
 from gpufund.pages.dashboards.frame import cards, query_of, scope_of, show
 from scheduling.allocating.previews import MOST_ADDED_GPUS, start_purchase_preview
 from scheduling.models.previews import Preview

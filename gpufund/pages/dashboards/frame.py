@@ -10,8 +10,8 @@ from django.shortcuts import render
 from django.urls import reverse
 from django.utils import timezone
 
-from accounts import clock
-from accounts.errors import Refused
+from accounts.base import clock
+from accounts.base.errors import Refused
 from accounts.models import Person
 from budgets.models import Pool
 from gpufund.pages.dashboards import plotly_script

@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from accounts import clock
+from accounts.base import clock
 from accounts.models import Person
 from accounts.pages import page
 from gpufund.pages.dashboards.frame import query_of, scope_of, show

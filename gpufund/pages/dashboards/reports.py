@@ -7,11 +7,11 @@ from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
-from accounts import clock
-from accounts.errors import Refused
+from accounts.base import clock
+from accounts.base.errors import Refused
+from accounts.base.paths import ancestry
 from accounts.models import Person
 from accounts.pages import page
-from accounts.paths import ancestry
 from gpufund.pages.dashboards.frame import cards, scope_of, show
 from telemetry.dashboards.breakdown import impact_columns, use_columns
 from telemetry.dashboards.figures import Figures

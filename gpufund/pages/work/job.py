@@ -9,21 +9,21 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from accounts import clock
 from accounts.access import accounts_of
-from accounts.errors import NotFound
+from accounts.base import clock
+from accounts.base.errors import NotFound
 from accounts.models import Person, Role
 from accounts.pages import page
 from gpufund.pages.work.rows import Row, nodes_of
 from scheduling.api.job_serializers import shown_jobs
-from scheduling.habits import describe_restart, describe_saves
-from scheduling.jobs import cancel_job
-from scheduling.logs import log_size, read_log
-from scheduling.metering import time_held
+from scheduling.intake.sessions import notebook_link
+from scheduling.lifecycle.habits import describe_restart, describe_saves
+from scheduling.lifecycle.jobs import cancel_job
+from scheduling.lifecycle.logs import log_size, read_log
+from scheduling.lifecycle.metering import time_held
 from scheduling.models import Job, Run
-from scheduling.sessions import notebook_link
-from scheduling.spending.job_costs import job_costs
-from scheduling.telling.explanations import explain_job
+from scheduling.reports.explanations import explain_job
+from scheduling.reports.job_costs import job_costs
 
 TAIL_BYTES = 32 * 1024
 MOST_DECISIONS = 30

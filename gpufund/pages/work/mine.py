@@ -8,23 +8,23 @@ from django.db.models import Case, Q, When
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from accounts import clock
+from accounts.base import clock
+from accounts.base.sql import consistent_read
 from accounts.models import Person, Role
 from accounts.pages import page
-from budgets.caps import caps_binding
-from budgets.costs import Spending, read_pieces
-from budgets.grant_forms import open_accounts
+from budgets.costs.caps import caps_binding
+from budgets.costs.spending import Spending, read_pieces
+from budgets.grants.forms import open_accounts
 from budgets.models import Pool
 from budgets.periods import span_around
 from gpufund.pages.work.rows import Row
 from scheduling.api.job_serializers import shown_jobs
-from scheduling.intake.runway import Runway, runways
-from scheduling.live.snapshots import take_snapshot
-from scheduling.metering import tails
+from scheduling.caps import readings
+from scheduling.lifecycle.metering import tails
 from scheduling.models import Job, Node
-from scheduling.reading import consistent_read
-from scheduling.spending.caps import readings
-from scheduling.spending.job_costs import job_costs
+from scheduling.reports.job_costs import job_costs
+from scheduling.reports.runway import Runway, runways
+from scheduling.scheduler.snapshots import take_snapshot
 
 PAGE_SIZE = 15
 MOST_BUDGETS = 6

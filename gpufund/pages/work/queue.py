@@ -8,7 +8,7 @@ from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from accounts import clock
+from accounts.base import clock
 from accounts.models import Person
 from accounts.pages import page
 from budgets.models import Pool
@@ -16,9 +16,9 @@ from budgets.pools import find_pool
 from gpufund.pages.work.rows import Row
 from scheduling import policy
 from scheduling.api.job_serializers import shown_jobs
-from scheduling.intake.runway import Runway, runways
-from scheduling.live.glimpses import borrowed_snapshot
-from scheduling.live.lineup import WaitingJobs, with_gpus
+from scheduling.reports.queue import WaitingJobs, with_gpus
+from scheduling.reports.runway import Runway, runways
+from scheduling.scheduler.snapshot_cache import borrowed_snapshot
 
 PAGE_SIZE = 20
 MOST_STANDINGS = 20

@@ -5,9 +5,9 @@ from datetime import datetime
 from functools import cached_property
 
 from budgets.sizes import Size
-from scheduling.metering import time_held
+from scheduling.lifecycle.metering import time_held
 from scheduling.models import Job, Run
-from scheduling.telling.explanations import funding_state
+from scheduling.reports.explanations import funding_state
 
 _COLOURS = {
     "protected": "green",

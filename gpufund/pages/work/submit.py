@@ -8,20 +8,20 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from accounts.errors import Forbidden, Refused
+from accounts.base.errors import Forbidden, Refused
+from accounts.base.units import GPU, parse_duration
 from accounts.models import Account, Person, Role
 from accounts.pages import PageForm, page
-from budgets.caps import caps_binding
-from budgets.grant_forms import offer, open_accounts
+from budgets.costs.caps import caps_binding
+from budgets.grants.forms import offer, open_accounts
 from budgets.models import Pool
 from budgets.sizes import Size
-from budgets.units import GPU, parse_duration
 from gpufund.pages.asking import posted
 from scheduling.api.job_serializers import MOST_GPUS
+from scheduling.caps import readings
 from scheduling.intake.dry_runs import dry_run
 from scheduling.intake.submission import Submission, submit_job
 from scheduling.models.jobs import new_key
-from scheduling.spending.caps import readings
 
 SHELL = ("/bin/bash", "-lc")
 """A browser has no environment to pass on, so a login shell makes one."""

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from accounts.errors import Refused
-from scheduling.backends.driver import ClusterError
+from accounts.base.errors import Refused
+from scheduling.protocols.driver import ClusterError
 
 Object = dict[str, Any]
 

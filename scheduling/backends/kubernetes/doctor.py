@@ -1,9 +1,9 @@
 """Checks that a cluster is set up as deploy/kubernetes/ sets it up. They change nothing."""
 
-from scheduling.backends.driver import Check, ClusterError
 from scheduling.backends.kubernetes.client import Client, Denied, Missing
 from scheduling.backends.kubernetes.lease import PATH as LEASE
 from scheduling.backends.kubernetes.nodes import read_node
+from scheduling.protocols.driver import Check, ClusterError
 
 OLDEST_MINOR = 30
 """The first in which admission policies are stable."""

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from scheduling.backends.driver import Check, ClusterError, Known, Launch, Lease, SeenJob, Start, View
 from scheduling.backends.kubernetes import fields, specs
 from scheduling.backends.kubernetes.client import Clash, Client, Denied, Missing, Object
 from scheduling.backends.kubernetes.doctor import examine
 from scheduling.backends.kubernetes.events import Events
 from scheduling.backends.kubernetes.jobs import Job
 from scheduling.backends.kubernetes.lease import Tenure
-from scheduling.backends.kubernetes.stays import Story
+from scheduling.backends.kubernetes.runs import Story
 from scheduling.backends.kubernetes.survey import Survey
+from scheduling.protocols.driver import Check, ClusterError, Known, Launch, Lease, SeenJob, Start, View
 
 ATTEMPTS = 5
 """At a write that races with the Job controller's."""

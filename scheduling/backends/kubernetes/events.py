@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Collection
 
-from scheduling.backends.driver import ClusterError
 from scheduling.backends.kubernetes import fields
 from scheduling.backends.kubernetes.client import Client
 from scheduling.backends.kubernetes.jobs import Job
+from scheduling.protocols.driver import ClusterError
 
 PAUSE_S = 0.05
 REPEAT_S = 50 * 60

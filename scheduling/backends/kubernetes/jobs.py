@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from accounts.errors import Refused, unknown
-from budgets.units import parse_duration
-from scheduling.backends.driver import SeenJob, State
+from accounts.base.errors import Refused, unknown
+from accounts.base.units import parse_duration
 from scheduling.backends.kubernetes import fields
 from scheduling.backends.kubernetes.client import Object
 from scheduling.backends.kubernetes.nodes import Node, wishes_of
+from scheduling.protocols.driver import SeenJob, State
 
 LABELS = (fields.ACCOUNT, fields.MIN_RUNTIME, fields.TIME_LIMIT, fields.UNPROTECTED, fields.RESUMABLE)
 

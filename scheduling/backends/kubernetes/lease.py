@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from math import ceil
 
-from scheduling.backends.driver import ClusterError, Lease
 from scheduling.backends.kubernetes import fields
 from scheduling.backends.kubernetes.client import Clash, Client, Denied, Missing, Object
+from scheduling.protocols.driver import ClusterError, Lease
 
 PATH = "/apis/coordination.k8s.io/v1/namespaces/gpufund/leases/gpufund"
 MANAGED = "gpufund/managed"

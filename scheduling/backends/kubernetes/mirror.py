@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from scheduling.backends.driver import ClusterError
 from scheduling.backends.kubernetes.client import Client, Expired, Object
+from scheduling.protocols.driver import ClusterError
 
 T = TypeVar("T")
 

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from scheduling.backends.driver import SeenNode
 from scheduling.backends.kubernetes import fields
 from scheduling.backends.kubernetes.client import Object
+from scheduling.protocols.driver import SeenNode
 
 PASSING_TAINTS = "node.kubernetes.io/"
 """These tell of a node's health. They close it for now, and bar no job from it for good."""

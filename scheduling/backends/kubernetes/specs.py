@@ -3,10 +3,10 @@
 import json
 from math import ceil, gcd
 
-from scheduling.backends.driver import OTHERS, Launch, Start
 from scheduling.backends.kubernetes import fields
 from scheduling.backends.kubernetes.client import Object
 from scheduling.backends.kubernetes.jobs import own_terms
+from scheduling.protocols.driver import OTHERS, Launch, Start
 
 HOLDING: Object = {"spec": {"suspend": True}}
 KEEP_FOR_S = 7 * 24 * 3600

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
-from scheduling.backends.driver import Known, SeenJob, State, View
 from scheduling.backends.kubernetes import fields
 from scheduling.backends.kubernetes.client import Client, Object
 from scheduling.backends.kubernetes.jobs import Job, job_id, read_job, spread
 from scheduling.backends.kubernetes.mirror import Mirror
 from scheduling.backends.kubernetes.nodes import Node, allowed, read_node
 from scheduling.backends.kubernetes.pods import Pod, read_pod
-from scheduling.backends.kubernetes.stays import Story
+from scheduling.backends.kubernetes.runs import Story
+from scheduling.protocols.driver import Known, SeenJob, State, View
 
 REMEMBER_S = 60
 """How long a Job is still reported after it has gone."""

@@ -4,20 +4,20 @@ from dataclasses import replace
 
 from django.db.models import Q
 
-from accounts import clock
-from accounts.clock import from_seconds
-from accounts.errors import Refused
+from accounts.base import clock
+from accounts.base.clock import from_seconds
+from accounts.base.errors import Refused
+from accounts.base.units import GPU
 from accounts.tree import refuse_archived
 from budgets.models import Pool
-from budgets.units import GPU
 from scheduling import policy
-from scheduling.backends.driver import SeenJob, State
-from scheduling.backends.outside.ties import Ties
+from scheduling.backends.outside.mapping import Ties
 from scheduling.intake.terms import Submission, min_runtime
-from scheduling.live.snapshots import as_asked, take_snapshot
+from scheduling.lifecycle.runs import withdraw_promise
 from scheduling.models import Cluster, Job
 from scheduling.models.clusters import Difference, Tracked
-from scheduling.runs import withdraw_promise
+from scheduling.protocols.driver import SeenJob, State
+from scheduling.scheduler.snapshots import as_asked, take_snapshot
 
 
 def marker_of(job: Job) -> str:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from accounts import clock
-from scheduling.backends.driver import SeenNode
-from scheduling.backends.outside.ties import Ties
-from scheduling.machines.health import update_capacity
+from accounts.base import clock
+from scheduling.backends.outside.mapping import Ties
+from scheduling.lifecycle.health import update_capacity
 from scheduling.models import Device, Node, Posting
+from scheduling.protocols.driver import SeenNode
 
 FOREIGN = "It is held by something that is not a job."
 

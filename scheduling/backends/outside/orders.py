@@ -9,19 +9,19 @@ from typing import Any
 
 from django.db.models import Q
 
-from accounts import clock
-from accounts.clock import to_seconds
-from budgets.units import format_duration
-from scheduling.backends.driver import OTHERS, ClusterError, Driver, Launch, SeenJob, Start, State
+from accounts.base import clock
+from accounts.base.clock import to_seconds
+from accounts.base.units import format_duration
 from scheduling.backends.outside.adoption import marker_of
+from scheduling.backends.outside.mapping import Ties
 from scheduling.backends.outside.places import planned_places
 from scheduling.backends.outside.recorder import locked
-from scheduling.backends.outside.stays import WARNED, awaits_requeue, end_unstarted
-from scheduling.backends.outside.ties import Ties
-from scheduling.intake.eligibility import namespace_for, unix_users
-from scheduling.jobs import warn_session
+from scheduling.backends.outside.runs import WARNED, awaits_requeue, end_unstarted
+from scheduling.lifecycle.eligibility import namespace_for, unix_users
+from scheduling.lifecycle.jobs import warn_session
+from scheduling.lifecycle.runs import STOP_FIELDS, order_stop
 from scheduling.models import Cluster, Job, Run
-from scheduling.runs import STOP_FIELDS, order_stop
+from scheduling.protocols.driver import OTHERS, ClusterError, Driver, Launch, SeenJob, Start, State
 
 logger = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from django.db.models import F
 
-from accounts import clock
-from budgets.units import GPU
-from scheduling.backends.driver import Place
+from accounts.base import clock
+from accounts.base.units import GPU
+from scheduling.lifecycle.runs import end_run
 from scheduling.models import Allocation, Device, Node, Run
-from scheduling.runs import end_run
+from scheduling.protocols.driver import Place
 
 
 def planned_places(run: Run) -> tuple[Place, ...]:

@@ -4,14 +4,14 @@ import logging
 from collections.abc import Hashable, Mapping
 from time import monotonic
 
-from accounts import clock
+from accounts.base import clock
 from scheduling import policy
-from scheduling.backends.driver import ClusterError, Driver, SeenJob, State
-from scheduling.backends.outside.ties import Ties
-from scheduling.live.holds import explain_held_job
-from scheduling.live.snapshots import take_snapshot
-from scheduling.live.waiting import KeptQueue
+from scheduling.backends.outside.mapping import Ties
 from scheduling.models import Job
+from scheduling.protocols.driver import ClusterError, Driver, SeenJob, State
+from scheduling.scheduler.holds import explain_held_job
+from scheduling.scheduler.snapshots import take_snapshot
+from scheduling.scheduler.waiting import KeptQueue
 from scheduling.wording import format_moment
 
 logger = logging.getLogger(__name__)

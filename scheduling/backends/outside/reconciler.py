@@ -9,19 +9,19 @@ from datetime import datetime, timedelta
 from django.db import DatabaseError, connection
 from django.db.models import Q
 
-from accounts import clock
-from accounts.clock import to_seconds
-from scheduling.backends.driver import ClusterError, Driver, Known, State, View
+from accounts.base import clock
+from accounts.base.clock import to_seconds
+from scheduling.backends.outside.mapping import Ties
 from scheduling.backends.outside.orders import Orders
 from scheduling.backends.outside.reasons import Explainer
 from scheduling.backends.outside.recorder import Recorder, book_open_runs
 from scheduling.backends.outside.shadow import Shadow
-from scheduling.backends.outside.ties import Ties
-from scheduling.live.passes import run_pass
-from scheduling.live.waiting import KeptQueue
-from scheduling.machines.clusters import ALIVE, note_back_out
+from scheduling.lifecycle.clusters import ALIVE, note_back_out
 from scheduling.models import Cluster, Job, Run
 from scheduling.models.clusters import Link
+from scheduling.protocols.driver import ClusterError, Driver, Known, State, View
+from scheduling.scheduler.passes import run_pass
+from scheduling.scheduler.waiting import KeptQueue
 
 logger = logging.getLogger(__name__)
 

@@ -8,17 +8,17 @@ from time import monotonic
 
 from django.db import transaction
 
-from accounts import clock
-from accounts.errors import Refused
+from accounts.base import clock
+from accounts.base.errors import Refused
 from accounts.locks import lock_organisation
 from budgets.pools import lock_pool
-from scheduling.backends.driver import SeenJob, SeenNode, State, View
 from scheduling.backends.outside.adoption import Adopter
 from scheduling.backends.outside.hardware import store_nodes
-from scheduling.backends.outside.stays import awaits_requeue, record_stays, settle
-from scheduling.backends.outside.ties import Ties
-from scheduling.metering import book_run, closable_until
+from scheduling.backends.outside.mapping import Ties
+from scheduling.backends.outside.runs import awaits_requeue, record_stays, settle
+from scheduling.lifecycle.metering import book_run, closable_until
 from scheduling.models import Job, Run
+from scheduling.protocols.driver import SeenJob, SeenNode, State, View
 
 logger = logging.getLogger(__name__)
 

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from accounts import clock
+from accounts.base import clock
 from budgets.models import Pool
 from scheduling import policy
 from scheduling.backends.outside.reasons import first_sentences
-from scheduling.live.snapshots import take_snapshot
 from scheduling.models.clusters import Difference
+from scheduling.scheduler.snapshots import take_snapshot
 
 Reasons = dict[tuple[int, Difference.Kind], str]
 

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from scheduling.backends.driver import Check, ClusterError
 from scheduling.backends.slurm import tools
 from scheduling.backends.slurm.lease import LeaseFiles
 from scheduling.backends.slurm.nodes import Nodes
+from scheduling.protocols.driver import Check, ClusterError
 
 SETTINGS: dict[str, tuple[Callable[[str], bool], str]] = {
     "JobSubmitPlugins": (lambda value: "lua" in value.split(","), "Add lua, or jobs start without gpufund."),

@@ -5,7 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
-from scheduling.backends.driver import (
+from scheduling.backends.slurm.doctor import check_slurm
+from scheduling.backends.slurm.jobs import OWN_HOLD, named_nodes, terms_of, with_note
+from scheduling.backends.slurm.lease import LeaseFiles
+from scheduling.backends.slurm.reader import Reader
+from scheduling.backends.slurm.submitting import submit
+from scheduling.backends.slurm.tools import call, in_batches
+from scheduling.protocols.driver import (
     OTHERS,
     Check,
     ClusterError,
@@ -17,12 +23,6 @@ from scheduling.backends.driver import (
     State,
     View,
 )
-from scheduling.backends.slurm.doctor import check_slurm
-from scheduling.backends.slurm.jobs import OWN_HOLD, named_nodes, terms_of, with_note
-from scheduling.backends.slurm.lease import LeaseFiles
-from scheduling.backends.slurm.reader import Reader
-from scheduling.backends.slurm.submitting import submit
-from scheduling.backends.slurm.tools import call, in_batches
 
 Changes = tuple[str, ...]
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection, Sequence
 
-from budgets.units import MINUTE
-from scheduling.backends.driver import Place, SeenJob, State, Stay
+from accounts.base.units import MINUTE
 from scheduling.backends.slurm.nodes import Nodes
 from scheduling.backends.slurm.tools import Row, hosts
 from scheduling.imports.notation import ENDINGS, Tres, read_duration, read_tres
+from scheduling.protocols.driver import Place, SeenJob, State, Stay
 
 QUEUE_FIELDS = (
     *("JobArrayID", "JobID", "State", "UserName", "Account", "Partition", "Name", "Comment", "admin_comment"),

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from scheduling.backends.driver import ClusterError, Lease
+from scheduling.protocols.driver import ClusterError, Lease
 
 
 class LeaseFiles:

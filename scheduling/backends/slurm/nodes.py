@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from scheduling.backends.driver import SeenNode
 from scheduling.backends.slurm.tools import Row, listing
+from scheduling.protocols.driver import SeenNode
 
 FIELDS = (
     "NodeList",

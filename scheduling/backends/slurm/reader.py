@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import cached_property
 from math import inf
 
-from scheduling.backends.driver import ClusterError, Known, Place, SeenJob, State, Stay, View
 from scheduling.backends.slurm import jobs, tools
 from scheduling.backends.slurm.nodes import Nodes
 from scheduling.backends.slurm.tools import Row
 from scheduling.imports.notation import ENDINGS
+from scheduling.protocols.driver import ClusterError, Known, Place, SeenJob, State, Stay, View
 
 logger = logging.getLogger(__name__)
 

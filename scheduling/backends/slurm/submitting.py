@@ -5,10 +5,10 @@ import pwd
 import shlex
 from tempfile import TemporaryFile
 
-from budgets.units import MINUTE
-from scheduling.backends.driver import ClusterError, Launch
+from accounts.base.units import MINUTE
 from scheduling.backends.slurm.nodes import Nodes
 from scheduling.backends.slurm.tools import call
+from scheduling.protocols.driver import ClusterError, Launch
 
 _NOT_PASSED_ON = ("SLURM_", "SBATCH_", "SRUN_", "CUDA_VISIBLE_DEVICES")
 

@@ -9,7 +9,7 @@ from itertools import product
 from secrets import token_hex
 from typing import Any
 
-from scheduling.backends.driver import ClusterError
+from scheduling.protocols.driver import ClusterError
 
 PATIENCE_S = 30
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "TZ")

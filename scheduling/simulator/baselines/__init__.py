@@ -6,7 +6,7 @@ whole GPUs, and resizes nothing.
 
 from collections.abc import Callable
 
-from accounts.errors import unknown
+from accounts.base.errors import unknown
 from scheduling.policy import plan
 from scheduling.simulator.baselines.backfill import Backfill
 from scheduling.simulator.baselines.fair_tree import FairTree

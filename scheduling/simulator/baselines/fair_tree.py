@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import groupby
 from math import inf
 
+from accounts.base.units import MINUTE, WEEK
 from budgets.tree import Tree
-from budgets.units import MINUTE, WEEK
 from scheduling.policy import Job, Plan, Snapshot
 from scheduling.simulator.baselines.backfill import Backfill
 from scheduling.simulator.baselines.floor import Floor

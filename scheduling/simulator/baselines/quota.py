@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable
 from math import ceil
 
-from budgets.units import GPU
+from accounts.base.units import GPU
 from scheduling.policy import Job, Slot, Snapshot
 from scheduling.simulator.baselines.backfill import Backfill
 from scheduling.simulator.baselines.floor import Floor

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import groupby
 
-from budgets.units import GPU
+from accounts.base.units import GPU
 from scheduling.simulator.result import Result
 from scheduling.simulator.scores import Scores
 

@@ -1,0 +1,1 @@
+"""What every app uses: the clock, errors, units, names and SQL help."""

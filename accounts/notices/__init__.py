@@ -1,0 +1,1 @@
+"""What people are told: their inbox, the outbox, and email and channels."""

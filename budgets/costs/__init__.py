@@ -1,0 +1,1 @@
+"""Prices, what time cost, and how much of each cap is used."""

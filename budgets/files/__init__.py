@@ -1,0 +1,1 @@
+"""Tables, workbooks and numbers as people save and type them."""

@@ -1,0 +1,1 @@
+"""GPU time moved between accounts, and what time produced."""

@@ -1,0 +1,101 @@
+"""The forms for grants and outcomes, which the pages and the admin share."""
+
+from typing import Any
+
+from django import forms
+from django.db.models import QuerySet
+from django.utils.timezone import localdate
+
+from accounts.access import accounts_of
+from accounts.base.errors import Refused
+from accounts.base.units import GPU_HOUR
+from accounts.models import Account, Person, Role
+from budgets.files.numbers import parse_number
+from budgets.grants.dates import day_end, day_start, last_day
+from budgets.grants.outcomes import record_outcome
+from budgets.grants.transfers import from_gpu_hours, give_grant, renewal_period
+from budgets.models import Pool
+from budgets.models.grants import Grant, Outcome
+
+
+def day_field(**options: Any) -> forms.DateField:
+    return forms.DateField(widget=forms.DateInput({"type": "date"}, "%Y-%m-%d"), **options)
+
+
+def long_text_field(**options: Any) -> forms.CharField:
+    return forms.CharField(widget=forms.Textarea({"rows": 3}), **options)
+
+
+def offer(form: forms.Form, name: str, choices: QuerySet[Any]) -> None:
+    """Fill a list to choose from. A sole choice is made already."""
+    field = form.fields[name]
+    assert isinstance(field, forms.ModelChoiceField)
+    field.queryset = choices
+    if len(choices[:2]) == 1:
+        field.empty_label = None
+
+
+def open_accounts(actor: Person, role: str) -> QuerySet[Account]:
+    return accounts_of(actor, role).filter(archived_at=None)
+
+
+class GrantTerms(forms.Form):
+    account = forms.ModelChoiceField(Account.objects.none(), help_text="Only its own jobs use the grant.")
+    pool = forms.ModelChoiceField(Pool.objects.all(), empty_label=None)
+    hours = forms.CharField(label="GPU-hours", max_length=50, help_text="In all. 8 GPUs for a day are 192.")
+    first_day = day_field(required=False, help_text="Leave it empty to start at once.")
+    last_day = day_field(help_text="What is not spent by the end of this day is lost.")
+    reason = long_text_field(help_text="What the time is for, and what it should produce.")
+
+    def renew(self, grant: Grant) -> None:
+        """Start from the same again."""
+        start, end = renewal_period(grant)
+        hours = f"{grant.mgpu_s / GPU_HOUR:.2f}".rstrip("0").rstrip(".")
+        self.initial = {"account": grant.account_id, "giver": grant.giver_id, "pool": grant.pool_id}
+        self.initial |= {"hours": hours, "first_day": localdate(start), "last_day": last_day(end)}
+
+    def terms(self) -> dict[str, Any]:
+        typed = self.cleaned_data
+        dates = {"starts_at": typed["first_day"] and day_start(typed["first_day"])}
+        return (
+            dates
+            | {"ends_at": day_end(typed["last_day"])}
+            | {k: typed[k] for k in ("account", "pool", "reason")}
+        )
+
+    def mgpu_s(self) -> int:
+        try:
+            return from_gpu_hours(parse_number(self.cleaned_data["hours"]))
+        except ValueError as error:
+            raise Refused(f"{self.cleaned_data['hours']!r} {error}.") from None
+
+
+class Giving(GrantTerms):
+    giver = forms.ModelChoiceField(
+        Account.objects.none(), help_text="It pays evenly over the dates, from what it has not handed down."
+    )
+    field_order = ["giver"]
+
+    def open_to(self, actor: Person) -> None:
+        offer(self, "giver", open_accounts(actor, Role.Kind.MANAGER))
+        offer(self, "account", open_accounts(actor, Role.Kind.VIEWER))
+        self.fields["account"].label = "Receiver"
+
+    def give(self, actor: Person, renews: Grant | None = None) -> Grant:
+        giver = self.cleaned_data["giver"]
+        return give_grant(actor=actor, giver=giver, mgpu_s=self.mgpu_s(), renews=renews, **self.terms())
+
+
+class Recording(forms.Form):
+    account = forms.ModelChoiceField(Account.objects.none())
+    kind = forms.ChoiceField(choices=Outcome.Kind.choices)
+    name = forms.CharField(label="Title")
+    url = forms.CharField(label="Link", required=False)
+    date = day_field(required=False, help_text="Leave it empty for today.")
+
+    def open_to(self, actor: Person) -> None:
+        offer(self, "account", accounts_of(actor, Role.Kind.MANAGER))
+
+    def record(self, actor: Person, grant: Grant | None = None) -> Outcome:
+        typed = dict(self.cleaned_data)
+        return record_outcome(actor=actor, grant=grant, title=typed.pop("name"), **typed)

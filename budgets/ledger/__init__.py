@@ -1,0 +1,1 @@
+"""The record of GPU time, who paid for it, and its sums."""

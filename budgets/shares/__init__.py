@@ -1,0 +1,1 @@
+"""Dated shares: setting them, their history, and the budget file."""

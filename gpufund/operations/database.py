@@ -1,0 +1,45 @@
+"""Opening the site's database from a command, without changing it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import django
+from django.core.exceptions import ImproperlyConfigured
+from django.db import Error, connection
+from django.db.migrations.executor import MigrationExecutor
+
+from accounts.base.errors import Refused
+from gpufund.home import home, make_home
+
+
+@contextmanager
+def open_database(*, may_be_new: bool = False) -> Iterator[None]:
+    """Sets Django up, and turns the database's errors into refusals. No connection is left for a fork."""
+    os.umask(0o077)
+    os.environ["DJANGO_SETTINGS_MODULE"] = "gpufund.settings"
+    try:
+        django.setup()
+        is_missing = connection.vendor == "sqlite" and not Path(connection.settings_dict["NAME"]).exists()
+    except (ImproperlyConfigured, ValueError) as error:
+        raise Refused(f"{first_line(error)}. Check DATABASE_URL and the GPUFUND_ variables.") from None
+    if is_missing and not may_be_new:
+        raise Refused(f"There is no site in {home()}. Set GPUFUND_HOME and DATABASE_URL as the service does.")
+    make_home()
+    try:
+        yield
+    except (Error, ImproperlyConfigured) as error:
+        raise Refused(f"The database failed: {first_line(error)}. Check it, and DATABASE_URL.") from None
+    finally:
+        connection.close()
+
+
+def require_current() -> None:
+    executor = MigrationExecutor(connection)
+    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        raise Refused("The database is new, or from an earlier release. Run `gpufund init`.")
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")

@@ -1,0 +1,145 @@
+"""From what a cluster says of a job to its runs, and so to the ledger. The caller holds the pools' locks."""
+
+from datetime import timedelta
+
+from accounts.base import clock
+from accounts.base.clock import from_seconds, to_seconds
+from accounts.base.units import GPU
+from scheduling.backends.outside.adoption import reopen
+from scheduling.backends.outside.mapping import Ties
+from scheduling.backends.outside.places import occupy
+from scheduling.lifecycle.jobs import note
+from scheduling.lifecycle.runs import begin_run, end_job, end_run, order_stop, withdraw_promise
+from scheduling.models import Decision, Job, Run
+from scheduling.models.clusters import Tracked
+from scheduling.protocols.driver import SeenJob, State, Stay
+
+WARNED = "It has been sent its warning signal."
+
+
+def record_stays(ties: Ties, job: Job, seen: SeenJob) -> None:
+    for stay in seen.stays:
+        last = job.runs.exclude(start=None).last()
+        start = from_seconds(stay.start_s)
+        if last and last.start and (start < last.start or (start == last.start and last.end)):
+            continue
+        if stay.end_s is None and not any(place.node in ties.nodes for place in stay.places):
+            continue
+        run = last if last and last.start == start else _begin(ties, job, stay)
+        _place(ties, run, stay, is_whole=sum(place.gpus for place in stay.places) >= seen.gpus)
+        if stay.end_s is not None:
+            _end(ties, run, stay, goes_on=seen.state != State.ENDED or stay is not seen.stays[-1])
+
+
+def settle(ties: Ties, job: Job, seen: SeenJob | None) -> None:
+    """End here what has ended there. `seen` is None for a job that the cluster no longer knows."""
+    run, is_over = job.runs.filter(end=None).first(), seen is None or seen.state == State.ENDED
+    if run and run.start and (is_over or (seen and seen.state != State.RUNNING)):
+        detail = "Its cluster has no record of its end."
+        end_run(run, end=ties.last_read(), outcome=run.stop_reason or Run.Outcome.LOST, detail=detail)
+    elif run and not run.start and (is_over or _is_called_off(ties, run, seen)):
+        end_unstarted(run, outcome=run.stop_reason or Run.Outcome.PREEMPTED)
+    if is_over:
+        _close(job, Job.State((seen and seen.ending) or Job.State.CANCELLED))
+
+
+def _close(job: Job, state: Job.State) -> None:
+    if not job.ended_at:
+        if state == Job.State.CANCELLED:
+            job.cancelled_at = job.cancelled_at or clock.now()
+            note(job, Decision.Kind.CANCELLATION, f"It was cancelled on {job.cluster}.")
+        end_job(job, state, clock.now())
+    Tracked.objects.filter(job=job).delete()
+
+
+def awaits_requeue(ties: Ties, job: Job, seen: SeenJob) -> bool:
+    """It obeyed a warning by exiting, which its cluster took for its end. The requeue will date that anew."""
+    if seen.ending not in ("succeeded", "failed") or not job.resumable or job.cancelled_at:
+        return False
+    warned = job.runs.filter(end=None, warning=WARNED, stop_reason=Run.Outcome.PREEMPTED)
+    return ties.manages(job.pool_id) and warned.exists()
+
+
+def end_unstarted(run: Run, *, outcome: str) -> None:
+    end_run(run, end=clock.now(), outcome=outcome, detail=run.detail, spawned=False)
+
+
+def _is_called_off(ties: Ties, run: Run, seen: SeenJob | None) -> bool:
+    is_held = seen is not None and seen.state == State.HELD
+    return not ties.manages(run.pool_id) or (is_held and run.wanted == Run.Wanted.STOP)
+
+
+def _begin(ties: Ties, job: Job, stay: Stay) -> Run:
+    start = from_seconds(stay.start_s)
+    run = job.runs.filter(end=None).first()
+    if run and run.start:
+        detail = "Its cluster has no record of its end."
+        end_run(run, end=min(start, ties.last_read()), outcome=Run.Outcome.LOST, detail=detail, spawned=False)
+        run = None
+    if job.ended_at:
+        reopen(job)
+    run = run or _unplanned(ties, job, stay)
+    run.created_at = min(run.created_at, start)  # The cluster's clock may be behind.
+    run.funding[0][0] = min(run.funding[0][0], stay.start_s)
+    # One second more, because the start was rounded down.
+    begin_run(run, start=start, protected_until=start + timedelta(seconds=run.protected_s + 1))
+    return run
+
+
+def _unplanned(ties: Ties, job: Job, stay: Stay) -> Run:
+    """A run that the cluster started by itself gets the terms that its job asked for."""
+    pools = (ties.nodes[place.node].pool_id for place in stay.places if place.node in ties.nodes)
+    job.pool_id, job.gate, job.retry_at = next(pools, job.pool_id), "", None
+    job.save()
+    withdraw_promise(job, "Its cluster started it.")
+    note(job, Decision.Kind.START, f"{job.cluster} started it by its own rules.")
+    run = Run(
+        job=job,
+        number=job.runs.count() + 1,
+        pool_id=job.pool_id,
+        mgpu=0,
+        protected_s=job.min_runtime_s,
+        funding=[[stay.start_s, job.min_runtime_s > 0]],
+    )
+    if job.cancelled_at:
+        order_stop(run, Run.Outcome.CANCELLED, clock.now())
+    return run
+
+
+def _place(ties: Ties, run: Run, stay: Stay, *, is_whole: bool) -> None:
+    """While only part of a run shows, the rest of its GPUs stay its own."""
+    has = sorted((each.node.name, each.outside_id) for each in run.allocations.select_related("node"))
+    shows = sorted((place.node, place.process_id) for place in stay.places for _ in range(place.gpus))
+    is_known = (
+        stay.end_s is not None and len(has) == len(shows) and {n for n, _ in has} == {n for n, _ in shows}
+    )
+    if has == shows or is_known or (has and not is_whole):
+        return
+    run.mgpu = len(shows) * GPU
+    run.save(update_fields=["mgpu"])
+    if is_whole and run.job.mgpu != run.mgpu:
+        run.job.mgpu = run.mgpu
+        run.job.save(update_fields=["mgpu"])
+    occupy(run, stay.places, ties.nodes, has_ended=stay.end_s is not None)
+
+
+def _end(ties: Ties, run: Run, stay: Stay, *, goes_on: bool) -> None:
+    assert stay.end_s is not None
+    job, is_managed = run.job, ties.manages(run.pool_id)
+    ended_unasked = stay.outcome == Run.Outcome.FINISHED and run.warning != WARNED
+    outcome = stay.outcome if ended_unasked else run.stop_reason or stay.outcome
+    if outcome == Run.Outcome.CANCELLED and not job.cancelled_at:
+        job.cancelled_at = from_seconds(stay.end_s)
+        note(job, Decision.Kind.CANCELLATION, f"It was cancelled on {job.cluster}.")
+    # Where the cluster has queued a job again and gpufund did not stop it, the cluster's word stands.
+    is_requeued = goes_on and not (is_managed and (run.stop_reason or outcome == Run.Outcome.LOST))
+    end_run(
+        run,
+        end=from_seconds(max(stay.end_s, to_seconds(run.created_at))),
+        outcome=outcome,
+        exit_code=stay.exit_code,
+        detail=run.detail or stay.detail[:500],
+        spawned=not is_requeued,
+    )
+    if is_requeued and job.ended_at and not job.cancelled_at and not job.command:
+        reopen(job)

@@ -1,0 +1,1 @@
+"""Jobs, runs, nodes and devices: each change of state, and its metering."""

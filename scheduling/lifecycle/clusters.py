@@ -1,0 +1,176 @@
+"""What an operator does to outside clusters."""
+
+import re
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from accounts import audit
+from accounts.access import require_operator
+from accounts.base import clock
+from accounts.base.errors import Conflict, NotFound, Refused, unknown
+from accounts.base.paths import clean_text
+from accounts.locks import lock_organisation
+from accounts.models import Account, Person
+from accounts.notices.outbox import notify
+from accounts.tree import refuse_archived
+from budgets.models import Pool
+from budgets.pools import ensure_pool, lock_pool
+from scheduling.models import Cluster, Job, Run
+from scheduling.models.clusters import Link, Partition
+from scheduling.protocols.driver import BACKENDS, OTHERS
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,79}")
+ALIVE = timedelta(seconds=30)
+"""A runner that has said nothing for this long is taken to have stopped."""
+
+
+def outside_clusters() -> QuerySet[Cluster]:
+    clusters = Cluster.objects.filter(link__isnull=False).select_related("link")
+    return clusters.prefetch_related("partitions__pool", "mappings__account")
+
+
+def find_cluster(name: str) -> Cluster:
+    if cluster := outside_clusters().filter(name=name).first() if NAME.fullmatch(name) else None:
+        return cluster
+    known = outside_clusters().values_list("name", flat=True)
+    raise unknown("cluster", name[:100], known, "An operator can add it with `gpufund cluster add`.")
+
+
+def link_state(cluster: Cluster) -> str:
+    link = cluster.link
+    if link.alive_at is None:
+        return "new"
+    if link.alive_at < clock.now() - ALIVE:
+        return "away"
+    return "failing" if link.error else "connected"
+
+
+@transaction.atomic
+def add_cluster(*, actor: Person, name: str, backend: str, pool: str = "", partition: str = "") -> Cluster:
+    """It starts in observe mode. A cluster whose history was imported is taken over, with that history."""
+    require_operator(actor)
+    lock_organisation()
+    _check_name(name, "cluster")
+    if backend not in BACKENDS:
+        raise unknown("back end", backend[:100], BACKENDS, f"Name {' or '.join(BACKENDS)}.")
+    defaults = {"backend": backend, "mode": Cluster.Mode.OBSERVE}
+    cluster = Cluster.objects.get_or_create(name=name, defaults=defaults)[0]
+    if name == "agents" or cluster.backend != backend or not Link.objects.get_or_create(cluster=cluster)[1]:
+        raise Conflict(f"There is already a cluster {name}. Choose another name.")
+    audit.record(
+        actor=actor, action="cluster.add", summary=f"Added {cluster.get_backend_display()} cluster {name}."
+    )
+    add_partition(actor=actor, cluster=cluster, name=partition or OTHERS, pool=pool or name)
+    return cluster
+
+
+@transaction.atomic
+def add_partition(*, actor: Person, cluster: Cluster, name: str, pool: str) -> Partition:
+    """Its nodes move to the pool, which is made if it is missing, as each becomes empty."""
+    require_operator(actor)
+    if name != OTHERS:
+        _check_name(name, "partition")
+    home = ensure_pool(pool)
+    lock_pool(home)
+    if taken := cluster.partitions.filter(name=name).first():
+        raise Conflict(f"{taken} is in pool {taken.pool} already.")
+    _require_unshared(home, cluster)
+    sibling = home.partitions.first() or cluster.partitions.filter(name=OTHERS).first()
+    partition = cluster.partitions.create(
+        name=name, pool=home, mode=sibling.mode if sibling else Cluster.Mode.OBSERVE
+    )
+    audit.record(actor=actor, action="cluster.partition", summary=f"{partition} is in pool {home}.")
+    return partition
+
+
+@transaction.atomic
+def set_mode(
+    *, actor: Person | None, cluster: Cluster, mode: str, partition: str = "", reason: str = ""
+) -> None:
+    """For the whole cluster, or for one partition and any that share its pool."""
+    require_operator(actor)
+    if mode not in Cluster.Mode.values:
+        raise unknown("mode", mode[:100], Cluster.Mode.values, "The modes are observe, shadow and manage.")
+    partitions = {each.name: each for each in cluster.partitions.select_related("pool")}
+    if partition and partition not in partitions:
+        raise NotFound(
+            f"Partition {partition[:100]} has no pool of its own. "
+            f"Give it one with `gpufund cluster partition {cluster} NAME --pool POOL`."
+        )
+    pools = {each.pool for each in partitions.values() if partition in ("", each.name)}
+    for pool in sorted(pools, key=lambda pool: pool.pk):
+        lock_pool(pool)
+    cluster.partitions.filter(pool__in=pools).update(mode=mode)
+    if mode != Cluster.Mode.MANAGE:
+        _call_off_preemptions(pools)
+    modes = cluster.partitions.values_list("mode", flat=True)
+    cluster.mode = max(modes, key=Cluster.Mode.values.index, default=mode)
+    cluster.save(update_fields=["mode"])
+    summary = f"Put {f'partition {partition} of ' * bool(partition)}cluster {cluster} in {mode} mode."
+    audit.record(actor=actor, action="cluster.mode", summary=summary, reason=reason)
+
+
+@transaction.atomic
+def note_back_out(cluster: Cluster) -> None:
+    """Someone has run `gpufund cluster back-out`, perhaps while the service was down."""
+    for partition in cluster.partitions.filter(mode=Cluster.Mode.MANAGE):
+        set_mode(actor=None, cluster=cluster, mode="observe", partition=partition.name, reason="Backed out.")
+        notify(
+            key=f"back-out:{cluster.pk}:{clock.now():%s}",
+            kind="cluster",
+            people=Person.objects.filter(is_operator=True),
+            subject=f"gpufund has backed out of {cluster}, and only observes it",
+            body=f"`gpufund cluster mode {cluster} manage` takes the queue over again.",
+        )
+
+
+@transaction.atomic
+def map_account(*, actor: Person, cluster: Cluster, name: str, account: Account) -> None:
+    """A namespace may have several accounts. A Slurm account stands for one."""
+    require_operator(actor)
+    refuse_archived(account)
+    if not (name := clean_text(name, "name", 255)):
+        raise Refused("The name is empty. Give a Slurm account or a namespace.")
+    if cluster.backend == Cluster.Backend.SLURM:
+        cluster.mappings.filter(name=name).exclude(account=account).delete()
+    if cluster.mappings.get_or_create(name=name, account=account)[1]:
+        summary = f"Mapped {name} on {cluster} to {account}."
+        audit.record(actor=actor, action="cluster.map", summary=summary, account=account)
+
+
+@transaction.atomic
+def unmap_account(*, actor: Person, cluster: Cluster, name: str, account: Account) -> None:
+    """Jobs that were accepted already keep their account."""
+    require_operator(actor)
+    if not cluster.mappings.filter(name=clean_text(name, "name", 255), account=account).delete()[0]:
+        raise NotFound(f"{name} is not mapped to {account}. See `gpufund cluster show {cluster}`.")
+    summary = f"Unmapped {name} on {cluster} from {account}."
+    audit.record(actor=actor, action="cluster.unmap", summary=summary, account=account)
+
+
+def _check_name(name: str, kind: str) -> None:
+    if not NAME.fullmatch(name):
+        raise Refused(f"{name[:60]!r} cannot name a {kind}. Use up to 80 letters, digits, dots, _ and -.")
+
+
+def _require_unshared(pool: Pool, cluster: Cluster) -> None:
+    if (
+        pool.partitions.exclude(cluster=cluster).exists()
+        or pool.nodes.filter(retired_at=None).exclude(cluster=cluster).exists()
+        or pool.jobs.filter(state__in=Job.OPEN_STATES).exclude(cluster=cluster).exists()
+    ):
+        raise Conflict(
+            f"Pool {pool} has nodes or jobs that are not {cluster}'s. Name a new pool with --pool."
+        )
+
+
+def _call_off_preemptions(pools: set[Pool]) -> None:
+    """Promises lapse too, since nothing would keep them."""
+    told = Run.objects.filter(pool__in=pools, end=None, stop_reason=Run.Outcome.PREEMPTED, warned_at=None)
+    told.update(wanted=Run.Wanted.RUN, stop_reason="", stop_ordered_at=None, stopped_for=None)
+    for pool in pools:
+        pool.promises.filter(state="open").update(
+            state="withdrawn", closed_at=clock.now(), cause="gpufund stopped managing its cluster."
+        )

@@ -1,0 +1,107 @@
+"""Which back end runs a pool's jobs, and whose jobs a node may run."""
+
+from collections.abc import Collection, Mapping
+
+from django.db.models import Q
+
+from accounts.base.errors import Forbidden, Refused
+from accounts.base.paths import ancestry
+from accounts.base.sql import among, plain_rows
+from accounts.base.units import GPU
+from accounts.models import Identity, Person
+from budgets.models import Pool
+from scheduling.models import Cluster, Job
+from scheduling.models.clusters import Partition
+
+Agents = Mapping[tuple[bool, str], set[int]]
+"""Nodes, by whether their agents are root and by their cluster's name."""
+
+
+def partition_of(pool: Pool) -> Partition | None:
+    """None for a pool of agents."""
+    return pool.partitions.select_related("cluster").first()
+
+
+def is_managed(pool: Pool) -> bool:
+    """False where gpufund only watches a cluster, and so may start and stop nothing."""
+    return not pool.partitions.exclude(mode=Cluster.Mode.MANAGE).exists()
+
+
+def require_managed(pool: Pool, deed: str) -> None:
+    if not is_managed(pool):
+        raise Refused(
+            f"gpufund only watches pool {pool}, so it cannot {deed} there. Use the cluster's own tools."
+        )
+
+
+def fit_to_backend(job: Job) -> None:
+    """Refuse a submission that its pool's back end cannot run, and let a cluster spread it over nodes."""
+    partition = partition_of(job.pool)
+    backend = partition.cluster.backend if partition else Cluster.Backend.AGENT
+    if bool(job.image) != (backend == Cluster.Backend.KUBERNETES):
+        remedy = "is not on Kubernetes. Leave out" if job.image else "is on Kubernetes. Name an image with"
+        raise Refused(f"Pool {job.pool} {remedy} --image.")
+    if job.pool_choices and Partition.objects.filter(pool__in=job.pool_choices).exists():
+        raise Refused("A job cannot move to or from a cluster's pool. Name only one pool.")
+    if partition is None:
+        return
+    cluster = partition.cluster
+    require_managed(job.pool, "start jobs")
+    if job.mgpu % GPU or job.most_mgpu:
+        raise Refused(f"Cluster {cluster} gives a job a fixed number of whole GPUs. Ask for such a number.")
+    if job.session:
+        raise Refused(f"Pool {job.pool} has no agents to run a session. Use the tools of cluster {cluster}.")
+    if backend == Cluster.Backend.SLURM and not unix_users([job.person_id], cluster.name):
+        raise Forbidden(
+            f"Slurm runs each job as its owner's Unix user, and {job.person} has none. "
+            "An operator can map one with `gpufund person set`."
+        )
+    if backend == Cluster.Backend.KUBERNETES and job.signal != Job.Signal.TERM:
+        raise Refused("Kubernetes warns a job only with SIGTERM. Leave out --signal.")
+    if backend == Cluster.Backend.KUBERNETES and not namespace_for(cluster, job):
+        raise Forbidden(
+            f"No namespace of {cluster} may spend {job.account}. "
+            f"An operator can run `gpufund cluster map {cluster} NAMESPACE {job.account}`."
+        )
+    job.cluster, job.nodes = cluster, 0
+
+
+def namespace_for(cluster: Cluster, job: Job) -> str:
+    """The namespace that is mapped most closely to the job's account, if any is."""
+    above = cluster.mappings.filter(account__path__in=ancestry(job.account.path))
+    return above.order_by("-account__path", "name").values_list("name", flat=True).first() or ""
+
+
+def unix_users(people: Collection[int], cluster: str) -> dict[int, str]:
+    """The Unix user of each person who has one. A mapping for the cluster beats one for all."""
+    identities = Identity.objects.filter(kind=Identity.Kind.UNIX, realm__in=["", cluster])
+    identities = identities.filter(person__in=among(people, "bigint"))
+    return dict(identities.order_by("realm", "-id").values_list("person", "name"))
+
+
+def barred_nodes(pool: Pool, people: Collection[int]) -> dict[int, frozenset[int]]:
+    """For each person, the nodes that must not run their jobs. A cluster sees to this itself."""
+    return barred_among(agents_of(pool), people)
+
+
+def agents_of(pool: Pool) -> Agents:
+    nodes = pool.nodes.filter(retired_at=None, measured_only=False, cluster__backend=Cluster.Backend.AGENT)
+    agents: dict[tuple[bool, str], set[int]] = {}
+    for node, root, cluster in plain_rows(nodes.order_by().values_list("id", "root", "cluster__name")):
+        agents.setdefault((bool(root), cluster), set()).add(node)
+    return agents
+
+
+def barred_among(agents: Agents, people: Collection[int]) -> dict[int, frozenset[int]]:
+    """A root agent needs a Unix user to become. Any other runs jobs as itself, so only for trusted people."""
+    barred = dict.fromkeys(people, frozenset[int]())
+    for (root, cluster), members in agents.items():
+        welcome = unix_users(people, cluster) if root else _trusted(people)
+        joined = {before: before | members for before in set(barred.values())}
+        barred = {person: now if person in welcome else joined[now] for person, now in barred.items()}
+    return barred
+
+
+def _trusted(people: Collection[int]) -> set[int]:
+    trusted = Person.objects.filter(Q(is_operator=True) | Q(is_trusted=True), pk__in=among(people, "bigint"))
+    return set(trusted.order_by().values_list("id", flat=True))

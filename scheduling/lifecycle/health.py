@@ -1,0 +1,63 @@
+"""Which GPUs are down, and the pool's record of it."""
+
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.db.models import Q, Sum
+
+from accounts.base import clock
+from budgets.capacity import record_capacity
+from budgets.models import Capacity, Pool
+from budgets.pools import lock_pool
+from scheduling.models import Device, Node
+
+HEALTHY = Q(node__silent_since=None) & (Q(blocked="", node__faulty_since=None) | Q(held_mgpu__gt=0))
+"""A blocked GPU, or a faulty node's, is down only once its run has left, so no time is both held and down."""
+
+
+def update_capacity(pool: Pool, now: datetime) -> None:
+    """Record the pool's size and health as its nodes now stand. The caller holds its lock."""
+    totals = Device.objects.filter(node__pool=pool, node__retired_at=None, installed=True).aggregate(
+        installed_mgpu=Sum("mgpu", default=0), healthy_mgpu=Sum("mgpu", filter=HEALTHY, default=0)
+    )
+    record_capacity(pool=pool, at=now, **totals)
+
+
+def mark_silent(pool: Pool, *, listening_since: datetime) -> None:
+    """Count as down the nodes that have said nothing for too long while the service was there to hear."""
+    now = clock.now()
+    deadline = now - timedelta(seconds=pool.rules.silence_s)
+    overdue = pool.nodes.filter(retired_at=None, silent_since=None, heard_at__lt=deadline)
+    if listening_since < deadline and overdue.exists():
+        with transaction.atomic():
+            lock_pool(pool)
+            overdue.update(silent_since=now)
+            update_capacity(pool, now)
+
+
+def credit_silence(node: Node, *, start: datetime, end: datetime, mgpu: int) -> None:
+    """GPUs that turn out to have been running a job while their node was silent were not down after all."""
+    start = max(start, node.silent_since or end)
+    if start >= end:
+        return
+    stretches = Capacity.objects.filter(Q(end__gt=start) | Q(end=None), pool=node.pool_id, start__lt=end)
+    for stretch in stretches:
+        if stretch.start < start:
+            _split_off(stretch, start)
+        credited = _split_off(stretch, end) if stretch.end is None or stretch.end > end else stretch
+        credited.healthy_mgpu += mgpu
+        credited.save()
+
+
+def _split_off(stretch: Capacity, at: datetime) -> Capacity:
+    """Make the part of a stretch that lies before a moment a stretch of its own."""
+    earlier = Capacity.objects.create(
+        pool_id=stretch.pool_id,
+        start=stretch.start,
+        end=at,
+        installed_mgpu=stretch.installed_mgpu,
+        healthy_mgpu=stretch.healthy_mgpu,
+    )
+    stretch.start = at
+    stretch.save()
+    return earlier

@@ -1,0 +1,156 @@
+"""Finding jobs, and the orders that change or end one."""
+
+from django.db import transaction
+from django.db.models import Case, Exists, OuterRef, QuerySet, When
+
+from accounts import audit
+from accounts.access import manages
+from accounts.base import clock
+from accounts.base.errors import Conflict, Forbidden, NotFound, Refused
+from accounts.base.paths import LONGEST_REASON, clean_text
+from accounts.models import Person
+from budgets.pools import lock_pool
+from scheduling.lifecycle.eligibility import is_managed, require_managed
+from scheduling.lifecycle.runs import STOP_FIELDS, end_job, order_stop, withdraw_promise
+from scheduling.models import Allocation, Decision, Job, Node, Run
+
+
+def find_job(number: int, among: QuerySet[Job] | None = None) -> Job:
+    if job := (Job.objects.all() if among is None else among).filter(pk=number).first():
+        return job
+    raise NotFound(f"There is no job {number}. `gpufund queue` shows the jobs that are open.")
+
+
+def find_run(job: Job, number: int) -> Run:
+    runs = {run.number: run for run in job.runs.all()}
+    if number not in runs:
+        remedy = f"Its last run is number {max(runs)}." if runs else "It has not run."
+        raise NotFound(f"{job} has no run {number}. {remedy}")
+    return runs[number]
+
+
+def simulated_nodes() -> QuerySet[Node]:
+    return Node.objects.filter(simulated=True, retired_at=None, measured_only=False)
+
+
+def with_simulated(jobs: QuerySet[Job]) -> QuerySet[Job]:
+    """Adds `simulated`: it ran on simulated GPUs or, if it has not run, its pool has some."""
+    held = Allocation.objects.filter(run__job=OuterRef("pk"))
+    nodes = simulated_nodes().filter(pool=OuterRef("pool"), cluster=OuterRef("cluster"))
+    return jobs.annotate(
+        simulated=Case(When(Exists(held), Exists(held.filter(device__simulated=True))), default=Exists(nodes))
+    )
+
+
+def require_owner(actor: Person, job: Job, deed: str) -> None:
+    if not job.is_open_to(actor):
+        raise Forbidden(f"{job} belongs to {job.person}. Only they or an operator may {deed}.")
+
+
+@transaction.atomic
+def cancel_job(*, actor: Person, job: Job, reason: str = "") -> None:
+    """A waiting job ends at once. A running one is warned, and holds its GPUs until it has stopped."""
+    require_owner(actor, job, "cancel it")
+    if job.outside_id:
+        require_managed(job.pool, "cancel jobs")
+    reason = clean_text(reason, "reason", LONGEST_REASON)
+    lock_job(job)
+    if job.cancelled_at:
+        return
+    if job.ended_at:
+        raise Refused(
+            f"{job} has already ended ({job.get_state_display().lower()}): there is nothing to cancel."
+        )
+    job.cancelled_at = now = clock.now()
+    if run := job.runs.filter(end=None).first():
+        order_stop(run, Run.Outcome.CANCELLED, now)
+        run.save(update_fields=STOP_FIELDS)
+        job.save(update_fields=["cancelled_at"])
+        withdraw_promise(job, "The job was cancelled.")
+    else:
+        end_job(job, Job.State.CANCELLED, now)
+    note(job, Decision.Kind.CANCELLATION, cancellation(actor, job, reason))
+    if actor.pk != job.person_id:
+        summary = f"Cancelled job {job.pk} of {job.person}."
+        audit.record(actor=actor, action="job.cancel", summary=summary, account=job.account, reason=reason)
+
+
+def cancellation(actor: Person, job: Job, reason: str) -> str:
+    order = f"Cancelled by {'its owner' if actor.pk == job.person_id else 'an operator'}, {actor}"
+    return f"{order}: {reason}" if reason else f"{order}."
+
+
+@transaction.atomic
+def set_priority(*, actor: Person, job: Job, priority: int, reason: str = "") -> None:
+    """For the job's owner and its account's managers. Everyone sees who chose it."""
+    if not may_set_priority(actor, job):
+        raise Forbidden(
+            f"{job} belongs to {job.person}. Only they or a manager of {job.account} may set its priority."
+        )
+    reason = clean_text(reason, "reason", LONGEST_REASON)
+    lock_job(job)
+    if job.ended_at:
+        raise Refused(f"{job} has already ended, so its priority no longer counts.")
+    change = f"{actor} changed its priority from {job.priority} to {priority}"
+    job.priority, job.priority_by = priority, actor
+    job.priority_confirmed = manages(actor, job.account)
+    job.save(update_fields=["priority", "priority_by", "priority_confirmed"])
+    note(job, Decision.Kind.PRIORITY, f"{change}: {reason}" if reason else f"{change}.")
+
+
+def may_set_priority(actor: Person, job: Job) -> bool:
+    return job.is_open_to(actor) or manages(actor, job.account)
+
+
+@transaction.atomic
+def reclaim_idle(run: Run, reason: str) -> bool:
+    """End an idle run's job, protected or not. False if the run was stopping already."""
+    if not _stop(run, Run.Outcome.CANCELLED, Decision.Kind.IDLE, reason):
+        return False
+    run.job.cancelled_at = clock.now()
+    run.job.save(update_fields=["cancelled_at"])
+    withdraw_promise(run.job, reason)
+    return True
+
+
+@transaction.atomic
+def stop_for_fault(run: Run, reason: str) -> bool:
+    """Stop a run on broken hardware. It counts as lost, and any job but a session is queued again."""
+    if not _stop(run, Run.Outcome.LOST, Decision.Kind.FAULT, reason):
+        return False
+    run.faulted = True
+    run.save(update_fields=["faulted"])
+    return True
+
+
+def warn_session(run: Run, text: str) -> None:
+    """Show a line in a shell's terminal: at once, or when its owner next attaches."""
+    run.warning, run.warned_at = text, clock.now()
+    run.save(update_fields=["warning", "warned_at"])
+
+
+def _stop(run: Run, outcome: Run.Outcome, kind: Decision.Kind, reason: str) -> bool:
+    lock_pool(run.pool)
+    run.refresh_from_db()
+    if run.end or run.is_leaving or not is_managed(run.pool):
+        return False
+    order_stop(run, outcome, clock.now())
+    run.save(update_fields=STOP_FIELDS)
+    warn_session(run, reason)
+    note(run.job, kind, reason)
+    return True
+
+
+def lock_job(job: Job) -> None:
+    """Inside a transaction: lock the job's pool, and refresh the job."""
+    pool = job.pool
+    lock_pool(pool)
+    job.refresh_from_db()
+    if job.pool_id != pool.pk:
+        raise Conflict(f"{job} has just moved to another pool. Try again.")
+
+
+def note(job: Job, kind: Decision.Kind, reason: str) -> None:
+    """Record a decision about the job's open run, or else about the one that it waits for."""
+    number = job.runs.exclude(end=None).count() + 1
+    Decision.objects.create(job=job, run_number=number, kind=kind, reason=reason)

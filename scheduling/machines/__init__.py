@@ -1,1 +1,0 @@
-"""Nodes and clusters: adding, draining and retiring them, and knowing which are down."""

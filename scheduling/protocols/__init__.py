@@ -1,0 +1,1 @@
+"""What agents and clusters' drivers say to the service. Nothing here imports Django."""

@@ -1,0 +1,233 @@
+"""What an outside cluster reports, and what it can be told.
+
+A driver only translates: `outside/` decides what to record and to order. Drivers import no Django, so that
+the queue can be handed back while the service is down. Times are Unix seconds, and GPUs are whole.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from importlib import import_module
+from typing import NamedTuple, Protocol
+
+from accounts.base.errors import Refused, unknown
+
+BACKENDS = ("slurm", "kubernetes")
+OTHERS = "*"
+"""Stands for every partition that is not named."""
+
+
+class ClusterError(Refused):
+    """The cluster could not be reached, or would not do as it was told."""
+
+
+class State(StrEnum):
+    HELD = "held"
+    """It waits, and only gpufund will let it start."""
+    RELEASED = "released"
+    """It waits, and the cluster may start it."""
+    RUNNING = "running"
+    """It holds GPUs, even if it has been told to stop."""
+    ENDED = "ended"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SeenNode:
+    name: str
+    gpus: int
+    cpus: int = 0
+    memory_mb: int = 0
+    model: str = ""
+    rack: str = ""
+    partitions: tuple[str, ...] = ()
+    closed: str = ""
+    """Why it takes no new work."""
+    foreign_gpus: int = 0
+    """Those held by something that is reported as no job."""
+
+
+class Place(NamedTuple):
+    """What a job has, or is to have, on one node."""
+
+    node: str
+    gpus: int
+    indexes: tuple[int, ...] = ()
+    """Which GPUs, if the cluster says."""
+    process_id: str = ""
+    """The raw job id or pod uid that its processes show."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stay:
+    """One stay on GPUs. Its start names it, so that never changes, and a later stay has a later start."""
+
+    start_s: int
+    places: tuple[Place, ...]
+    end_s: int | None = None
+    """None until all its GPUs are free."""
+    outcome: str = "running"
+    """finished, preempted, cancelled, timed_out or lost. If gpufund stopped it, gpufund's reason wins."""
+    exit_code: int | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SeenJob:
+    id: str
+    submitted_s: int
+    """The first time: a requeue does not change it."""
+    state: State
+    user: str
+    """Empty where only the namespace is known."""
+    gpus: int
+    name: str = ""
+    account: str = ""
+    """A path, or a last name that only one account has. Empty for the only one that fits."""
+    namespace: str = ""
+    """If given, it decides which accounts may be spent, and the user need not be a member."""
+    partition: str = ""
+    nodes: int = 0
+    """How many it must be spread over, evenly. 0 is as few as will hold it."""
+    only_on: frozenset[str] | None = None
+    cpus: int = 0
+    """For the whole job, as is memory. 0 is in proportion to its GPUs."""
+    memory_mb: int = 0
+    min_runtime_s: int | None = None
+    unprotected: bool = False
+    time_limit_s: int | None = None
+    resumable: bool = False
+    interactive: bool = False
+    signal: str = "TERM"
+    problem: str = ""
+    """Why its terms cannot be accepted, and the remedy."""
+    awaits: str = ""
+    """What the cluster itself keeps it waiting for, such as "job 7 to succeed"."""
+    delay: str = field(default="", compare=False)
+    """The cluster's word on why a released job has not started."""
+    broken: str = ""
+    """Why it is no longer whole, though it still runs. gpufund stops it, and calls the run lost."""
+    reason: str = field(default="", compare=False)
+    """What `Driver.explain` last left on it."""
+    marker: str = ""
+    """`Launch.marker`, if gpufund submitted it."""
+    stays: tuple[Stay, ...] = ()
+    """Oldest first. An ended one may be left out once its start is no longer in `Known.open_stays`."""
+    ending: str = ""
+    """Once it has ended: succeeded, failed, cancelled, timed_out or preempted."""
+
+
+class Known(NamedTuple):
+    """What gpufund has on record, so that a driver that has just started can tell what became of it."""
+
+    jobs: Collection[str] = ()
+    open_stays: Mapping[str, int] = {}
+    """The start of each job's open run."""
+    since_s: int | None = None
+    """When the cluster was last read. Jobs that came and went since are wanted too."""
+
+
+class View(NamedTuple):
+    """The whole cluster: nodes that have GPUs, and jobs that ask for some. A job that is missing is gone."""
+
+    nodes: Sequence[SeenNode]
+    jobs: Sequence[SeenJob]
+    unsettled: Collection[str] = ()
+    """Jobs that are between states, or not yet caught up with an order. They are left as they are."""
+
+
+class Start(NamedTuple):
+    places: tuple[Place, ...]
+    run_key: str
+    run_number: int
+    grace_s: int
+    protected_until_s: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Launch:
+    """A job from `gpufund submit`. It goes to the cluster, held, when its first run is wanted."""
+
+    marker: str
+    """Unique, and fit for a label or a name: lower-case letters, digits and hyphens."""
+    job_id: int
+    name: str
+    user: str
+    """The owner's Unix user on Slurm, and their username elsewhere."""
+    account: str
+    """The Slurm account, or the path."""
+    namespace: str
+    partition: str
+    places: tuple[Place, ...]
+    command: Sequence[str]
+    directory: str
+    environment: Mapping[str, str] = field(default_factory=dict)
+    image: str = ""
+    cpus: int = 0
+    memory_mb: int = 0
+    time_limit_s: int | None = None
+    resumable: bool = False
+
+
+class Lease(NamedTuple):
+    """Kept on the cluster's side. New jobs arrive held only while it lasts."""
+
+    until_s: int
+    managed: Mapping[str, bool]
+    """By partition, with `OTHERS` for the rest."""
+    backed_out: bool = False
+
+
+class Check(NamedTuple):
+    name: str
+    passed: bool
+    detail: str
+    """What was found and, if it failed, the remedy."""
+
+
+class Driver(Protocol):
+    """Any call may raise `ClusterError`. Any order may be repeated, also by another process."""
+
+    def look(self, known: Known) -> View:
+        """Called several times a second."""
+
+    def submit(self, launch: Launch) -> None: ...
+
+    def start(self, job: SeenJob, start: Start) -> None:
+        """Let a held job run, on those nodes."""
+
+    def warn(self, job: SeenJob, signal: str) -> None:
+        """Send a signal other than TERM, which `take_back` and `cancel` send."""
+
+    def take_back(self, job: SeenJob) -> None:
+        """Stop a job that is released or running, and leave it held."""
+
+    def cancel(self, job: SeenJob) -> None: ...
+
+    def hold(self, jobs: Sequence[SeenJob]) -> None:
+        """Keep released jobs from starting unasked. This stops nothing that runs."""
+
+    def release(self, jobs: Sequence[SeenJob]) -> None:
+        """Leave held jobs to the cluster, on any nodes that their owners allowed."""
+
+    def explain(self, jobs: Sequence[SeenJob], reason: str) -> None:
+        """Show the jobs' owners why they wait."""
+
+    def lease(self) -> Lease | None: ...
+
+    def renew(self, until_s: int, managed: Mapping[str, bool]) -> None:
+        """Store the lease. This leaves `backed_out` as it is."""
+
+    def set_backed_out(self, backed_out: bool) -> None:
+        """While it is set, no job arrives held."""
+
+    def doctor(self) -> list[Check]: ...
+
+    def close(self) -> None: ...
+
+
+def connect(backend: str) -> Driver:
+    """The driver for the cluster that this process's environment names."""
+    if backend not in BACKENDS:
+        raise unknown("back end", backend, BACKENDS, f"Name {' or '.join(BACKENDS)}.")
+    driver: Driver = import_module(f"scheduling.backends.{backend}").connect()
+    return driver

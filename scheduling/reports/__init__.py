@@ -1,0 +1,1 @@
+"""What people read: the queue, why a job waits, use, runway and statements."""

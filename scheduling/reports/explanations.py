@@ -1,0 +1,118 @@
+"""Why a job is where it is."""
+
+from datetime import datetime
+
+from accounts.base import clock
+from accounts.base.units import format_duration, format_gpus
+from budgets.models import Pool
+from scheduling import policy
+from scheduling.lifecycle.eligibility import is_managed
+from scheduling.models import Job, Run
+from scheduling.scheduler.gates import explain_gate
+from scheduling.scheduler.holds import explain_held_job
+from scheduling.scheduler.snapshot_cache import borrowed_snapshot
+from scheduling.wording import format_moment
+
+
+def explain_job(job: Job) -> list[str]:
+    """Where the job stands now. What led there is in its decisions."""
+    now = clock.now()
+    last = job.runs.last()
+    if job.ended_at:
+        ending = f"{job} ended at {format_moment(job.ended_at)}: {job.get_state_display().lower()}."
+        return [ending, *(explain_run(last) if last else [])]
+    if not is_managed(job.pool):
+        return [f"{job} is {job.state} as {job.outside_id} on {job.cluster}, where gpufund only watches."]
+    if last and last.end is None:
+        return explain_run(last)
+    if job.retry_at and job.retry_at > now:
+        return [
+            f"{job} is backing off after a lost run, and is queued again at {format_moment(job.retry_at)}."
+        ]
+    if gate := explain_gate(job):
+        return [f"{job} is waiting for {gate}. It joins the queue then, with its age."]
+    if held := explain_held_job(job, now):
+        return held
+    with borrowed_snapshot(job.pool) as snapshot:
+        if job.pk not in snapshot.queue.jobs:
+            return [f"{job} has just left the queue. Ask again."]
+        reasons = policy.explain_wait(snapshot, job.pk)
+    start_by = next((each.start_by for each in snapshot.promises if each.job.id == job.pk), None)
+    until = f", and will start by {format_moment(clock.from_seconds(start_by))}" if start_by else ""
+    return [
+        f"{job} has waited since {format_moment(_waiting_since(job, last))}{until}.",
+        *reasons,
+        *_other_pools(job),
+    ]
+
+
+def _other_pools(job: Job) -> list[str]:
+    if not job.pool_choices:
+        return []
+    pools = Pool.objects.in_bulk(job.pool_ids)
+    names = ", ".join(pools[each].name for each in job.pool_ids)
+    return [f"That is in pool {job.pool}. It goes to the first of these that can start it: {names}."]
+
+
+def _waiting_since(job: Job, last: Run | None) -> datetime:
+    return last.end if last and last.end else job.submitted_at
+
+
+def explain_run(run: Run) -> list[str]:
+    if run.end:
+        held = (
+            f"after {format_duration(int((run.end - run.start).total_seconds()))}"
+            if run.start
+            else "unstarted"
+        )
+        code = "" if run.exit_code is None else f", with exit code {run.exit_code}"
+        return [f"{run} ended {held}: {run.get_outcome_display().lower()}{code}."]
+    nodes = {each.node for each in run.allocations.select_related("node")}
+    where = ", ".join(sorted(node.name + " (simulated GPUs)" * node.simulated for node in nodes))
+    lines = [f"{run} {'is running' if run.start else 'is being launched'} on {where}."]
+    if run.saved_at:
+        lines.append(f"It last saved a checkpoint at {format_moment(run.saved_at)}.")
+    elif run.job.checkpoint_dir:
+        lines.append("This run has not saved a checkpoint yet.")
+    if run.extra_mgpu:
+        lines.append(
+            f"It has {format_gpus(run.mgpu)}. What is above its minimum of {format_gpus(run.job.mgpu)} "
+            "is free of charge, and is given back when other work needs it."
+        )
+    if run.is_resizing:
+        size_mgpu = run.job.mgpu + (run.next_extra_mgpu or 0)
+        lines.append(
+            f"It has been told to save and stop, and then restarts at once with {format_gpus(size_mgpu)}."
+        )
+    elif run.stop_ordered_at:
+        deed = "told to stop" if run.faulted else run.stop_reason
+        lines.append(f"It was {deed} at {format_moment(run.stop_ordered_at)}, and has not stopped yet.")
+    elif run.host:
+        lines.append(
+            f"It is a guest on an idle GPU of job {run.host.job_id}: it is not charged, "
+            "and is stopped as soon as that job stirs."
+        )
+    else:
+        lines.append(_TERMS[funding_state(run, clock.now())])
+        if run.protected_until and run.protected_until > clock.now():
+            lines.append(f"Its protection ends at {format_moment(run.protected_until)}.")
+    return lines + [
+        f"Node {node} has been silent since {format_moment(node.silent_since)}, so the run may have ended. "
+        f"If the node is dead, an operator can run `gpufund node lost {node}`."
+        for node in nodes
+        if node.silent_since
+    ]
+
+
+_TERMS = {
+    "protected": "It is protected: it is charged, and no job can preempt it.",
+    "funded": "It is funded: it is charged, and a job that is far enough behind can preempt it.",
+    "unprotected": "It is unprotected: it is not charged, and other work can preempt it.",
+}
+
+
+def funding_state(run: Run, now: datetime) -> str:
+    """Whether an open run is protected, funded or unprotected."""
+    if run.protected_s and (run.protected_until is None or run.protected_until > now):
+        return "protected"
+    return "funded" if run.charged else "unprotected"
