@@ -18,7 +18,7 @@ from budgets.shares.dated import set_shares
 from scheduling import policy
 from scheduling.lifecycle.nodes import agent_cluster
 from scheduling.models import Device, Job, Node, Run
-from scheduling.scheduler.passes import apply_plan
+from scheduling.scheduler.applying import apply_plan
 
 
 class Site:

@@ -17,7 +17,7 @@ from budgets.periods import midnight
 from budgets.pools import lock_pool, set_rules
 from scheduling import policy
 from scheduling.models import Job, Node, Run
-from scheduling.scheduler.passes import apply_plan
+from scheduling.scheduler.applying import apply_plan
 from telemetry.models.totals import AccountDay, MemberDay, PoolDay, Progress, WaitDay
 from telemetry.totals.changes import stale_days, take_stock
 from telemetry.totals.day import total_day

@@ -121,6 +121,7 @@ class LastPass(models.Model):
     queued = models.PositiveIntegerField(help_text="Only a submission changes this without the version.")
     next_at = models.DateTimeField(help_text="When a pass is due even if nothing changes.")
     failed = models.BooleanField(default=False)
+    lost = models.PositiveBigIntegerField(db_default=0, default=0, help_text="Plans that a write outdated.")
     current_at = models.DateTimeField(null=True, blank=True, help_text="When its plan was last up to date.")
 
     def __str__(self) -> str:

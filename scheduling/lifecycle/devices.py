@@ -13,6 +13,12 @@ from scheduling.models import Allocation, Device, Run
 Role = Allocation.Role
 
 
+class NoFreeGpus(RuntimeError):
+    def __init__(self, job: int, node: int) -> None:
+        super().__init__(f"The plan gives job {job} more GPUs than node {node} has free.")
+        self.job = job
+
+
 def instance_label(device: int) -> int:
     """A MIG instance's `Slot.card`, and back again."""
     return -device
@@ -69,7 +75,7 @@ class Allocator:
 
     def _take(self, run: Run, node: int, count: int, beside: Sequence[Card] = ()) -> list[Card]:
         if len(self._free[node]) < count:
-            raise RuntimeError(f"The plan gives job {run.job_id} more GPUs than node {node} has free.")
+            raise NoFreeGpus(run.job_id, node)
         cards = best_connected(self._free[node], count, beside)
         self._free[node] = [card for card in self._free[node] if card not in cards]
         return cards

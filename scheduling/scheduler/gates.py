@@ -1,6 +1,8 @@
 """Jobs that wait for other jobs, or for a place in their sweep. The policy does not see them."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
@@ -12,16 +14,29 @@ from scheduling.lifecycle.runs import cancel_waiting
 from scheduling.models import Job
 from scheduling.models.work import Dependency, Sweep, SweepEnvironment
 
+logger = logging.getLogger(__name__)
+
+Row = TypeVar("Row", Dependency, Sweep)
 MOST_NAMED = 5
 
 
 def open_gates() -> None:
     """Let in the jobs whose turn has come, and cancel those whose turn never will. It is safe to repeat."""
-    while due := list(Dependency.objects.filter(due=True)):
-        for dependency in due:
-            _review_dependency(dependency)
+    broken: list[int] = []
+    while due := list(Dependency.objects.filter(due=True).exclude(pk__in=broken)):
+        broken += [each.pk for each in due if not _tried(_review_dependency, each)]
     for sweep in Sweep.objects.filter(due=True):
-        _review_sweep(sweep)
+        _tried(_review_sweep, sweep)
+
+
+def _tried(review: Callable[[Row], None], row: Row) -> bool:
+    """One that fails stays due, and holds up no other job."""
+    try:
+        review(row)
+    except Exception:
+        logger.exception("The jobs that wait on %s %s could not be reviewed.", row._meta.model_name, row.pk)
+        return False
+    return True
 
 
 def explain_gate(job: Job) -> str:

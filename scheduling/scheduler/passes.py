@@ -3,28 +3,28 @@
 from datetime import datetime
 
 from django.db import transaction
-from django.db.models import Max, Min
+from django.db.models import F, Min
 
 from accounts.base import clock
 from accounts.base.clock import from_seconds, to_seconds
 from accounts.base.errors import Conflict
 from budgets.models import Pool
 from budgets.models.costs import Cap
+from budgets.models.pools import LastPass
 from budgets.pools import lock_pool
 from scheduling import policy
-from scheduling.lifecycle.devices import Allocator
 from scheduling.lifecycle.eligibility import is_managed
 from scheduling.lifecycle.metering import next_grant_change
-from scheduling.lifecycle.resizing import order_resize
-from scheduling.lifecycle.runs import STOP_FIELDS, order_stop
-from scheduling.models import Decision, Job, Promise, Run
-from scheduling.models.runs import Setback
+from scheduling.models import Job, Run
+from scheduling.scheduler.applying import NotWaiting, apply_plan, apply_what_fits
 from scheduling.scheduler.gates import open_gates
 from scheduling.scheduler.holds import Holds, explain_hold
 from scheduling.scheduler.lags import FRESH_FOR_S, read_lags, store_lags, with_fresh_lags
-from scheduling.scheduler.lending import open_guest
 from scheduling.scheduler.snapshots import take_snapshot
 from scheduling.scheduler.waiting import KeptQueue
+
+MOST_LOST_PASSES = 2
+"""After writes have outdated this many plans in a row, the next is made under the pool's lock."""
 
 
 def run_pass(pool: Pool, kept: KeptQueue | None = None) -> datetime | None:
@@ -32,14 +32,25 @@ def run_pass(pool: Pool, kept: KeptQueue | None = None) -> datetime | None:
     if not is_managed(pool):
         return None
     open_gates()
+    kept = kept or KeptQueue()
+    for _ in range(MOST_LOST_PASSES):
+        try:
+            return _plan_and_apply(pool, kept)
+        except Conflict as conflict:
+            LastPass.objects.filter(pool=pool).update(lost=F("lost") + 1)
+            if isinstance(conflict, NotWaiting):
+                kept.forget()
+    with transaction.atomic():
+        lock_pool(pool)
+        return _plan_and_apply(pool, kept)
+
+
+def _plan_and_apply(pool: Pool, kept: KeptQueue) -> datetime | None:
     snapshot = with_fresh_lags(pool, take_snapshot(pool, kept=kept))
     plan = policy.plan(snapshot)
     now = from_seconds(snapshot.now)
     if plan:
-        try:
-            apply_plan(pool, plan, version=pool.version)
-        except Conflict:
-            return now
+        apply_what_fits(pool, plan, version=pool.version)
     store_lags(pool, snapshot, plan.lags)
     moments = [
         plan.review_at and from_seconds(plan.review_at),
@@ -80,130 +91,3 @@ def _held_runs(pool: Pool) -> list[policy.Funding]:
         for job, account, person, funding in rows
         if funding[-1][1] and (cap := holds.on(account, person))
     ]
-
-
-@transaction.atomic
-def apply_plan(pool: Pool, plan: policy.Plan, *, version: int) -> None:
-    """Raises `Conflict` if the pool has changed since the snapshot, which was taken at `version`."""
-    lock_pool(pool)
-    if pool.version != version + 1:
-        raise Conflict(f"Pool {pool} changed while the plan was being made.")
-    applier = _Applier(pool, plan)
-    applier.change_funding(plan.funding)
-    applier.miss(plan.missed)
-    applier.preempt(plan.preemptions)
-    applier.promise(plan.promises)
-    applier.start(plan.starts)
-    applier.resize(plan.resizes)
-    applier.preempt([policy.Preemption(job, None, reason) for job, reason in plan.recalls])
-    applier.lend(plan.lent)
-    Decision.objects.bulk_create(applier.decisions)
-    Setback.objects.bulk_create(Setback(decision=each) for each in applier.setbacks)
-
-
-class _Applier:
-    """Writes each kind of decision in bulk, and gathers the reasons."""
-
-    def __init__(self, pool: Pool, plan: policy.Plan) -> None:
-        self.pool, self.now = pool, clock.now()
-        self.decisions: list[Decision] = []
-        self.setbacks: list[Decision] = []
-        self.open_promises = pool.promises.filter(state=Promise.State.OPEN)
-        running = {each.job for each in plan.funding} | {each.job for each in plan.preemptions}
-        running |= {each.job for each in plan.recalls}
-        self.runs = {run.job_id: run for run in Run.objects.filter(job__in=running, end=None)}
-        waiting = {each.job for each in plan.starts} | {each.job for each in plan.missed}
-        waiting |= {each.promise.job.id for each in plan.promises} | {each.job for each in plan.lent}
-        last = Run.objects.filter(job__in=waiting).values_list("job").annotate(Max("number")).order_by()
-        self.next_number = dict.fromkeys(waiting, 1) | {job: number + 1 for job, number in last}
-
-    def change_funding(self, changes: list[policy.Funding]) -> None:
-        for job, charged, reason in changes:
-            run = self.runs[job]
-            # Never into time that is booked already, even if the clock has stepped back.
-            at_s = max(to_seconds(max(self.now, run.booked_until or self.now)), run.funding[-1][0])
-            run.funding.append([at_s, charged])
-            self._note(job, run.number, Decision.Kind.FUNDING, reason, is_setback=not charged)
-        Run.objects.bulk_update([self.runs[each.job] for each in changes], ["funding"])
-
-    def miss(self, missed: list[policy.Missed]) -> None:
-        for job, reason in missed:
-            self.open_promises.filter(job=job).update(
-                state=Promise.State.MISSED, closed_at=self.now, cause=reason
-            )
-            self._note(job, self.next_number[job], Decision.Kind.MISSED_PROMISE, reason, is_setback=True)
-
-    def preempt(self, preemptions: list[policy.Preemption]) -> None:
-        for job, for_job, reason in preemptions:
-            order_stop(self.runs[job], Run.Outcome.PREEMPTED, self.now, for_job)
-            self._note(job, self.runs[job].number, Decision.Kind.PREEMPTION, reason, is_setback=True)
-        Run.objects.bulk_update([self.runs[each.job] for each in preemptions], STOP_FIELDS)
-
-    def promise(self, promised: list[policy.Promised]) -> None:
-        latest = {promise.job.id: promise for promise, _ in promised}
-        replaced = dict(self.open_promises.filter(job__in=latest).values_list("job", "id"))
-        rows = [
-            Promise(
-                id=replaced.get(job),
-                job_id=job,
-                pool=self.pool,
-                slots=promise.slots,
-                made_at=from_seconds(promise.made),
-                due_at=from_seconds(promise.due),
-                start_by=from_seconds(promise.start_by),
-                funded=promise.funded,
-                clearing=promise.clearing,
-            )
-            for job, promise in latest.items()
-        ]
-        terms = ["slots", "made_at", "due_at", "start_by", "funded", "clearing"]
-        Promise.objects.bulk_create(rows, update_conflicts=True, unique_fields=["id"], update_fields=terms)
-        for promise, reason in promised:
-            self._note(promise.job.id, self.next_number[promise.job.id], Decision.Kind.PROMISE, reason)
-
-    def start(self, starts: list[policy.Start]) -> None:
-        runs = Run.objects.bulk_create(
-            Run(
-                job_id=each.job,
-                number=self.next_number[each.job],
-                pool=self.pool,
-                mgpu=sum(slot.mgpu for slot in each.slots) + each.extra_mgpu,
-                extra_mgpu=each.extra_mgpu,
-                created_at=self.now,
-                protected_s=each.protected_s,
-                funding=[[to_seconds(self.now), each.protected_s > 0]],
-            )
-            for each in starts
-        )
-        allocator = Allocator({slot.node for each in starts for slot in each.slots})
-        for run, each in zip(runs, starts, strict=True):
-            for slot in each.slots:
-                allocator.place(run, slot, each.extra_mgpu)
-        allocator.store()
-        started = [each.job for each in starts]
-        self.open_promises.filter(job__in=started).update(state=Promise.State.KEPT, closed_at=self.now)
-        Job.objects.filter(pk__in=started, retry_at__isnull=False).update(retry_at=None)
-        unprotected = Job.objects.filter(pk__in=[each.job for each in starts if not each.protected_s])
-        unpaid = set(unprotected.filter(min_runtime_s__gt=0).values_list("id", flat=True))
-        for job, _, _, reason, _ in starts:
-            self._note(job, self.next_number[job], Decision.Kind.START, reason, is_setback=job in unpaid)
-
-    def resize(self, resizes: list[policy.Resize]) -> None:
-        for each in resizes:
-            run = Run.objects.get(job=each.job, end=None)
-            order_resize(run, each, self.now)
-            self._note(each.job, run.number, Decision.Kind.RESIZE, each.reason)
-
-    def lend(self, loans: list[policy.Lent]) -> None:
-        for each in loans:
-            open_guest(each, self.next_number[each.job], self.now)
-            self._note(each.job, self.next_number[each.job], Decision.Kind.START, each.reason)
-        Job.objects.filter(pk__in=[each.job for each in loans]).update(retry_at=None)
-
-    def _note(
-        self, job: int, run_number: int, kind: Decision.Kind, reason: str, *, is_setback: bool = False
-    ) -> None:
-        decision = Decision(job_id=job, run_number=run_number, at=self.now, kind=kind, reason=reason)
-        self.decisions.append(decision)
-        if is_setback:
-            self.setbacks.append(decision)

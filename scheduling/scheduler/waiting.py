@@ -56,6 +56,10 @@ class KeptQueue:
         self._version = pool.version
         return self._queue
 
+    def forget(self) -> None:
+        """The next read starts afresh."""
+        self._version = None
+
     def _catch_up(self, pool: Pool, waiting: QuerySet[Job], version: int, running: Collection[int]) -> bool:
         """Read again the jobs that are new or changed. False if the queue is still not the waiting jobs.
 

@@ -17,6 +17,7 @@ from accounts.api.auth import TokenAuthentication, actor_of
 from accounts.base import clock
 from accounts.base.units import GPU
 from budgets.models import Pool
+from budgets.models.pools import LastPass
 from scheduling.models import Job
 from telemetry.dashboards import live, pyramid
 from telemetry.dashboards.figures import Figures
@@ -31,6 +32,7 @@ _GAUGES = {
     "jobs": ("Open jobs.", "state"),
     "job_gpus": ("The GPUs of open jobs.", "state"),
     "oldest_queued_job_age_seconds": ("Since the oldest queued job was submitted.",),
+    "lost_passes": ("Plans that were made again because a write outdated them, since the pool began.",),
     "pyramid_ratio": ("The pyramid over seven days, today included.", "level"),
     "account_standing_ratio": ("Charged in the window, divided by the budget.", "account"),
     "account_owed_gpu_seconds": ("Owed to an account's own jobs over those seven days.", "account"),
@@ -51,7 +53,7 @@ class MetricsView(APIView):
         }
         for pool in Pool.objects.all():
             figures = Figures(Scope(actor_of(request), today - timedelta(days=6), today, pool))
-            for name, value, labels in (*_gpus(figures), *_jobs(pool), *_totals(figures)):
+            for name, value, labels in (*_gpus(figures), *_jobs(pool), *_passes(pool), *_totals(figures)):
                 gauges[name].labels(pool.name, *labels).set(value)
         return HttpResponse(generate_latest(registry), "text/plain; version=0.0.4; charset=utf-8")
 
@@ -67,6 +69,11 @@ def _gpus(figures: Figures) -> Iterator[Reading]:
     yield "simulated_gpus", sum(each.simulated for each in gpus), ()
     if known := [each.utilisation for each in gpus if each.utilisation is not None]:
         yield "utilisation_ratio", sum(known) / len(known), ()
+
+
+def _passes(pool: Pool) -> Iterator[Reading]:
+    for lost in LastPass.objects.filter(pool=pool).values_list("lost", flat=True):
+        yield "lost_passes", lost, ()
 
 
 def _jobs(pool: Pool) -> Iterator[Reading]:

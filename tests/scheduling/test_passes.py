@@ -11,15 +11,18 @@ from accounts.base import clock
 from accounts.base.errors import Conflict
 from accounts.base.sql import consistent_read
 from accounts.base.units import GPU, HOUR
+from budgets.models.pools import LastPass, Pool
 from budgets.pools import ensure_pool
 from budgets.shares.dated import set_shares
 from gpufund import loop
 from scheduling import policy
 from scheduling.lifecycle.jobs import cancel_job
 from scheduling.models import Decision, Device, Job, Run
-from scheduling.scheduler.passes import apply_plan, run_pass
+from scheduling.scheduler import gates
+from scheduling.scheduler.applying import apply_plan, apply_what_fits
+from scheduling.scheduler.passes import run_pass
 from scheduling.scheduler.snapshots import take_snapshot
-from tests.scheduling.lab import outcomes
+from tests.scheduling.lab import outcomes, reasons
 
 on_postgresql = pytest.mark.skipif(
     connection.vendor != "postgresql", reason="SQLite has one writer at a time"
@@ -51,6 +54,52 @@ def test_a_plan_that_gives_out_too_much_changes_nothing(lab, agent, tree):
         apply_plan(lab.pool, plan, version=lab.pool.version)
     assert (Run.objects.count(), Decision.objects.count()) == (0, 0)
     assert not Device.objects.filter(held_mgpu__gt=0).exists()
+
+
+def test_a_start_that_finds_no_gpus_is_set_aside_and_the_rest_go_ahead(lab, agent, tree):
+    first, bad = lab.submit(tree.vision, 6), lab.submit(tree.vision, 4)
+    last = lab.submit(tree.vision, 2)
+    starts = [policy.Start(j.pk, (policy.Slot(agent.node.pk, j.mgpu),), 0, "") for j in (first, bad, last)]
+    apply_what_fits(lab.pool, policy.Plan(starts=starts), version=lab.pool.version)
+    assert [each.job for each in Run.objects.all()] == [first, last]
+    assert "It could not start, and waits 30s" in reasons(bad, "backoff")[0]
+    assert bad.pk not in take_snapshot(lab.pool).queue.jobs
+
+
+def test_a_write_during_every_pass_cannot_keep_a_job_from_a_free_gpu(lab, agent, tree, monkeypatch):
+    lab.scheduler.tick()
+    job, plan, outside = lab.submit(tree.vision), policy.plan, len(connection.atomic_blocks)
+
+    def plan_beside_a_writer(snapshot):
+        if len(connection.atomic_blocks) == outside:  # Otherwise the writer would wait for the lock.
+            Pool.objects.update(version=F("version") + 1)
+        return plan(snapshot)
+
+    monkeypatch.setattr(policy, "plan", plan_beside_a_writer)
+    lab.scheduler.tick()
+    assert outcomes(job) == ["running"]
+    assert LastPass.objects.get().lost == 2
+
+
+def test_jobs_that_swap_pools_unseen_start_only_where_they_are(lab, agent, tree):
+    jobs, other = [lab.submit(tree.vision) for _ in range(5)], ensure_pool("other")
+    ids = [each.pk for each in jobs]
+    Job.objects.filter(pk__in=ids[1:3]).update(pool=other)
+    take_snapshot(lab.pool, kept=lab.kept)
+    # The queue keeps its length and its sum of ids.
+    Job.objects.filter(pk__in=[ids[0], ids[3]]).update(pool=other)
+    Job.objects.filter(pk__in=ids[1:3]).update(pool=lab.pool)
+    run_pass(lab.pool, lab.kept)
+    assert sorted(Run.objects.values_list("job", flat=True)) == [ids[1], ids[2], ids[4]]
+
+
+def test_a_dependency_that_cannot_be_reviewed_holds_up_no_other_job(lab, agent, tree, monkeypatch, caplog):
+    first = lab.submit(tree.vision)
+    lab.submit(tree.vision, after=[first.pk])
+    monkeypatch.setattr(gates, "_review_dependency", lambda _: 1 / 0)
+    run_pass(lab.pool)
+    assert outcomes(first) == ["running"]
+    assert "could not be reviewed" in caplog.text
 
 
 def test_the_database_refuses_a_second_open_run_and_an_overfilled_device(lab, agent, tree):
