@@ -6,6 +6,7 @@ from typing import NamedTuple
 from django.db import transaction
 from django.db.models import QuerySet
 
+from accounts import audit
 from accounts.access import require_operator
 from accounts.base.errors import Conflict, Refused
 from accounts.base.paths import ancestry
@@ -14,9 +15,11 @@ from accounts.models import Account, Person, Role
 from accounts.people import archive_person
 from accounts.tree import subtree
 from budgets.grants.transfers import end_grants_of
+from budgets.models import Pool
+from budgets.pools import lock_pool
 from budgets.shares.reorganise import close_account
 from scheduling import requests
-from scheduling.lifecycle.jobs import cancel_job
+from scheduling.lifecycle.jobs import cancel_jobs
 from scheduling.models import Job
 
 _MOST_JOBS_SHOWN = 10
@@ -67,13 +70,17 @@ def archive_leaver(
         raise Refused(f"{shared[0]} is not {person}'s alone. Leave it out, or archive it by itself.")
     tokens = sum(token.state == "active" for token in person.tokens.all())
     archive_person(actor=actor, person=person, reason=reason)
-    jobs = list(jobs_of(person).select_related("pool").order_by("pool_id", "id"))
-    for job in jobs:
-        cancel_job(actor=actor, job=job, reason=reason)
+    for pool in Pool.objects.order_by("id"):
+        lock_pool(pool)
+    jobs = list(jobs_of(person).order_by("pool_id", "id").values_list("id", flat=True))
+    cancel_jobs(actor=actor, jobs=jobs_of(person), reason=reason)
+    if jobs:
+        summary = f"Cancelled the open jobs of {person}: {len(jobs):,} in all."
+        audit.record(actor=actor, action="job.cancel", summary=summary, reason=reason)
     for account in closing:
         archive_account(actor=actor, account=account, reason=reason)
     requests.reroute_for_leaver(person)
-    return Departure(person, tokens, [job.pk for job in jobs], [each.path for each in closing])
+    return Departure(person, tokens, jobs, [each.path for each in closing])
 
 
 def jobs_of(person: Person) -> QuerySet[Job]:

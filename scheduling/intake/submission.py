@@ -166,7 +166,8 @@ def _earlier(job: Job) -> Job | None:
     if key and (same := Job.objects.filter(person=job.person, idempotency_key=key)).exists():
         earlier = same.get()
     terms = ["pool_ids", "account_id", "mgpu", "command", "directory", "time_limit_s", "resumable"]
-    terms += ["checkpoint_dir", "session", "index", "most_mgpu", "saves_every_s", "restart_s"]
+    terms += ["checkpoint_dir", "session", "index", "most_mgpu"]
+    terms += ["fingerprint"] if earlier and earlier.fingerprint else []  # Old jobs have none.
     if earlier and any(getattr(earlier, term) != getattr(job, term) for term in terms):
         raise Conflict(
             f"The idempotency key {key!r} belongs to job {earlier.pk}, which differs. Use a new key."
@@ -176,12 +177,14 @@ def _earlier(job: Job) -> Job | None:
 
 @transaction.atomic
 def _store(job: Job, submission: Submission, pressing: list[Reading], save: Callable[[Job], None]) -> Job:
-    """The lock settles a race with the same submission, or with the archiving of its account."""
+    """The lock settles a race with the same submission, or with the archiving of its account or owner."""
     lock_organisation()
     if earlier := _earlier(job):
         return earlier
     job.account.refresh_from_db(fields=["archived_at"])
     refuse_archived(job.account)
+    if Person.objects.filter(pk=job.person_id).exclude(archived_at=None).exists():
+        raise Forbidden(f"{job.person} has been archived, and can submit nothing. Ask an operator.")
     for reading in pressing:
         act_on(reading)
         if submission.over_cap and reading.is_reached and not reading.cap.hard:

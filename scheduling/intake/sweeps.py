@@ -17,9 +17,8 @@ from budgets.models import Pool
 from budgets.pools import lock_pool
 from scheduling.intake.submission import Receipt, accept, paying_account
 from scheduling.intake.terms import Submission, draft_job
-from scheduling.lifecycle.jobs import cancel_job, cancellation, require_owner, with_simulated
-from scheduling.lifecycle.runs import cancel_waiting
-from scheduling.models import Job, Run
+from scheduling.lifecycle.jobs import cancel_jobs, require_owner, with_simulated
+from scheduling.models import Job
 from scheduling.models.work import Sweep, SweepEnvironment
 
 MOST_JOBS = 10_000
@@ -129,10 +128,7 @@ def cancel_sweep(*, actor: Person, sweep: Sweep, reason: str = "") -> None:
         lock_pool(pool)
     if not open_jobs.exists():
         raise Refused(f"All the jobs of sweep s{sweep.pk} have ended: there is nothing to cancel.")
-    with_runs = Run.objects.filter(job__sweep=sweep, end=None).values("job")
-    cancel_waiting(open_jobs.exclude(pk__in=with_runs), cancellation(actor, first, reason))
-    for job in open_jobs:
-        cancel_job(actor=actor, job=job, reason=reason)
+    cancel_jobs(actor=actor, jobs=open_jobs, reason=reason)
     if actor.pk != first.person_id:
         summary = f"Cancelled sweep s{sweep.pk} of {first.person}."
         audit.record(actor=actor, action="job.cancel", summary=summary, account=first.account, reason=reason)

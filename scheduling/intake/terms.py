@@ -1,7 +1,9 @@
 """What a submission may ask for, and the job that it describes."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from hashlib import sha256
 from posixpath import join
 
 from accounts.access import manages
@@ -64,6 +66,20 @@ class Submission:
     def is_resumable(self) -> bool:
         return self.resumable or bool(self.checkpoint_dir) or self.saves_every_s is not None
 
+    @property
+    def fingerprint(self) -> str:
+        """Of the terms that were given, so a term that a later release adds changes no fingerprint.
+
+        A repeat may come from another shell, or give a reason to pass a cap.
+        """
+        given = {
+            each.name: value
+            for each in fields(self)
+            if each.name not in ("environment", "over_cap", "other_pools")
+            and (value := getattr(self, each.name)) not in (each.default, [])
+        }
+        return sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
+
 
 def draft_job(actor: Person, submission: Submission, pool: Pool, account: Account) -> tuple[Job, list[str]]:
     """The job, not yet saved, and a notice for each term that is not as asked."""
@@ -101,6 +117,7 @@ def draft_job(actor: Person, submission: Submission, pool: Pool, account: Accoun
         signal=submission.signal,
         name=clean_text(submission.name, "name", 200),
         idempotency_key=submission.idempotency_key,
+        fingerprint=submission.fingerprint if submission.idempotency_key else "",
         directory=submission.directory,
         command=list(submission.command),
         image=clean_text(submission.image, "image", 500),

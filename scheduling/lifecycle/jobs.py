@@ -11,7 +11,7 @@ from accounts.base.paths import LONGEST_REASON, clean_text
 from accounts.models import Person
 from budgets.pools import lock_pool
 from scheduling.lifecycle.eligibility import is_managed, require_managed
-from scheduling.lifecycle.runs import STOP_FIELDS, end_job, order_stop, withdraw_promise
+from scheduling.lifecycle.runs import STOP_FIELDS, cancel_waiting, end_job, order_stop, withdraw_promise
 from scheduling.models import Allocation, Decision, Job, Node, Run
 
 
@@ -73,6 +73,18 @@ def cancel_job(*, actor: Person, job: Job, reason: str = "") -> None:
     if actor.pk != job.person_id:
         summary = f"Cancelled job {job.pk} of {job.person}."
         audit.record(actor=actor, action="job.cancel", summary=summary, account=job.account, reason=reason)
+
+
+def cancel_jobs(*, actor: Person, jobs: QuerySet[Job], reason: str) -> None:
+    """Open jobs of one person. Those that only wait end together.
+
+    The caller checks the actor's right, and holds the locks of the jobs' pools.
+    """
+    waiting = jobs.filter(outside_id="").exclude(pk__in=Run.objects.filter(end=None).values("job"))
+    if first := waiting.first():
+        cancel_waiting(waiting, cancellation(actor, first, reason))
+    for job in jobs.filter(ended_at=None):
+        cancel_job(actor=actor, job=job, reason=reason)
 
 
 def cancellation(actor: Person, job: Job, reason: str) -> str:

@@ -13,6 +13,8 @@ from scheduling.models import Decision, Environment, Job, Node, Promise, Run
 from scheduling.models.work import Dependency, Sweep, Terminal
 
 STOP_FIELDS = ("wanted", "stop_reason", "stop_ordered_at", "stopped_for")
+HEALTHY_RUN = timedelta(hours=1)
+"""A job that ran this long before it was lost has all of its retries again."""
 
 
 def order_stop(run: Run, reason: Run.Outcome, now: datetime, for_job: int | None = None) -> None:
@@ -136,7 +138,8 @@ def _settle(job: Job, run: Run, *, may_repeat: bool) -> None:
 def _retry_or_fail(job: Job, run: Run, *, may_repeat: bool) -> None:
     assert run.end is not None
     rules = run.pool.rules
-    job.failures += 1
+    was_healthy = run.start and run.end - run.start >= HEALTHY_RUN
+    job.failures = 1 if was_healthy else job.failures + 1
     what = f"Run {run.number} was lost: {run.detail.rstrip('.')}."
     if not may_repeat or job.failures > rules.retries:
         why = f"It has had all {rules.retries} of its retries" if may_repeat else "It is not resumable"

@@ -135,6 +135,13 @@ class Job(models.Model):
     outside_id = models.CharField(max_length=255, blank=True, help_text="What its cluster calls it.")
     key = models.CharField(max_length=32, default=new_key, help_text="Sets it apart from other sites' jobs.")
     idempotency_key = models.CharField(max_length=100, blank=True)
+    fingerprint = models.CharField(
+        max_length=64,
+        blank=True,
+        db_default="",
+        default="",
+        help_text="Of its submission, if that had a key.",
+    )
     name = models.CharField(max_length=200, blank=True)
     signal = models.CharField(max_length=10, choices=Signal, default=Signal.TERM, help_text="Its warning.")
     directory = models.TextField(blank=True)

@@ -6,13 +6,15 @@ from django.test import Client
 
 from accounts.base import clock
 from accounts.base.errors import Forbidden, Refused
-from accounts.base.units import DAY, GPU_HOUR
+from accounts.base.units import DAY, GPU, GPU_HOUR
 from accounts.invitations import invite, revoke_invitation
 from accounts.models import Account, Person
 from accounts.people import archive_person, give_role, remove_role
 from accounts.tokens import find_token, issue_token
 from budgets.shares.dated import set_shares
 from gpufund.archiving import archive_leaver
+from scheduling.intake.sweeps import submit_sweep
+from scheduling.intake.terms import Submission
 from scheduling.requests.asking import ask_for_hours
 from tests.allocating.forms import inputs, shares
 from tests.scheduling.lab import state
@@ -108,6 +110,16 @@ def test_one_action_settles_all_that_a_leaver_had(client, lab, olga, ana, pool, 
     lab.settle()
     assert [state(job) for job in (running, waiting, others)] == ["cancelled", "cancelled", "running"]
     assert (find_token(secret).state, shares(pool)["Ana"], shares(pool)["pretraining"]) == ("revoked", 0, 50)
+
+
+def test_a_leavers_waiting_jobs_are_cancelled_in_bulk(
+    lab, olga, ana, own_slice, django_assert_max_num_queries
+):
+    submission = Submission(mgpu=GPU, command=["train"], directory="/work")
+    submit_sweep(actor=ana, submission=submission, pool=lab.pool, account=own_slice, indexes=range(300))
+    with django_assert_max_num_queries(150):
+        assert len(archive_leaver(actor=olga, person=ana).jobs) == 300
+    assert set(ana.jobs.values_list("state", flat=True)) == {"cancelled"}
 
 
 def test_a_leaver_is_settled_whole_or_not_at_all(lab, olga, ana, ben, tree, own_slice):

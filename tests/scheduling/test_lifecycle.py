@@ -152,6 +152,17 @@ def test_p8_a_job_that_never_launches_backs_off_and_fails_while_the_next_one_sta
     assert Run.objects.filter(outcome="preempted").count() <= 4
 
 
+@pytest.mark.parametrize(("lasts_s", "ends_as"), [(2 * HOUR, "running"), (MINUTE, "failed")])
+def test_healthy_running_between_reboots_gives_a_job_its_retries_back(lab, agent, tree, lasts_s, ends_as):
+    job = lab.start(tree.vision, resumable=True)
+    for _ in range(4):
+        lab.wait(lasts_s)
+        agent.process(job).end("lost")
+        lab.settle()
+        lab.wait(5 * MINUTE)
+    assert state(job) == ends_as
+
+
 def test_a_lost_job_that_cannot_resume_is_not_run_again(lab, agent, tree):
     job = lab.start(tree.vision)
     agent.process(job).end("lost")

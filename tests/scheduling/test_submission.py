@@ -1,9 +1,11 @@
 import pytest
 
+from accounts.base import clock
 from accounts.base.errors import Conflict, Forbidden, Refused
 from accounts.base.units import HOUR, MINUTE
-from accounts.models import Identity
+from accounts.models import Identity, Person
 from budgets.shares.dated import set_shares
+from scheduling.lifecycle.jobs import set_priority
 from scheduling.models import Job
 from tests.scheduling.lab import state
 
@@ -95,6 +97,34 @@ def test_the_account_defaults_only_where_one_fits(lab, agent, tree, trusted, ana
         lab.submit(None, person=nat)
     with pytest.raises(Forbidden, match="not a member of vision"):
         lab.submit(tree.vision, person=ana)
+
+
+@pytest.mark.parametrize(
+    "change", [{"min_runtime_s": 600}, {"cpus": 2}, {"memory_mb": 64}, {"priority": 1}, {"name": "other"}]
+)
+def test_an_idempotency_key_with_any_other_term_is_a_conflict(lab, agent, tree, change):
+    lab.submit(tree.vision, idempotency_key="k")
+    with pytest.raises(Conflict):
+        lab.submit(tree.vision, idempotency_key="k", **change)
+
+
+def test_a_repeat_finds_its_job_from_another_shell_and_after_a_change_of_priority(lab, agent, tree, olga):
+    before = lab.submit(tree.vision)
+    job = lab.submit(tree.vision, idempotency_key="k", after=[before.pk])
+    set_priority(actor=olga, job=job, priority=5)
+    assert lab.submit(tree.vision, idempotency_key="k", after=(before.pk,), environment={"A": "b"}) == job
+    with pytest.raises(Conflict):
+        lab.submit(tree.vision, idempotency_key="k")
+
+
+def test_a_person_who_is_archived_as_they_submit_is_refused(lab, agent, tree, ana, trusted, monkeypatch):
+    def archive_meanwhile(job):
+        Person.objects.filter(pk=ana.pk).update(archived_at=clock.now())
+        return []
+
+    monkeypatch.setattr("scheduling.intake.submission.pressing_caps", archive_meanwhile)
+    with pytest.raises(Forbidden, match="has been archived"):
+        lab.submit(tree.pretraining, person=ana)
 
 
 def test_an_idempotency_key_makes_a_repeat_harmless(lab, agent, tree):
