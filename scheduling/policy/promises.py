@@ -59,20 +59,21 @@ def _opens(draft: Draft, run: Run) -> int:
 def _promise(draft: Draft, job: Job, runs: list[Run], offers: Offers) -> Promise | None:
     """On the nodes that cost least and open soonest; at any price, unless there are `offers`."""
     now, rules, needs = draft.now, draft.rules, job.needs
+    barred = needs.barred.union(draft.room.pending, [node.id for node in draft.layout.draining])
+    nodes, parts = draft.holdings.nodes.keys() - barred, draft.layout.parts(needs)
+    if len(nodes) < sum([part.nodes for part in parts]):
+        return None
+    there = {run.job.id for node in nodes for run, _ in draft.holdings.on_node[node] if not run.stopping}
     latest = now + rules.min_runtime_cap_s
     costs = {
         run.job.id: cost(run._replace(saved=None), rules, opens)
         + WAIT_WEIGHT * run.job.needs.mgpu * (opens - now)
         for run in runs
-        if not run.stopping and (opens := _opens(draft, run)) <= latest and draft.may_preempt(job, run)
+        if run.job.id in there and (opens := _opens(draft, run)) <= latest and draft.may_preempt(job, run)
     }
     runs = [run for run in runs if run.job.id in costs]
     search = Search(draft, runs, cost=lambda run: costs[run.job.id])
-    waiting = (
-        node for node, on in draft.room.promised_on.items() if not all(each.clearing for each, _ in on)
-    )
-    barred = needs.barred.union(waiting, [node.id for node in draft.layout.draining])
-    funded, parts = draft.house.gets_protection(needs), draft.layout.parts(needs)
+    funded = draft.house.gets_protection(needs)
     while placement := search.complete(needs._replace(barred=barred), parts, now, lambda run: True):
         opens = max([now, *(_opens(draft, run) for run in placement.victims)])
         due = lane_allows(draft, needs, opens)

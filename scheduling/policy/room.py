@@ -19,6 +19,8 @@ class Room:
         self.promised_on: dict[int, list[tuple[Promise, Slot]]] = {}
         self.awaited: dict[int, int] = {}
         """Vacant GPUs on each node that are held for the jobs that they were freed for."""
+        self.pending: Counter[int] = Counter()
+        """The promises on each node whose way is not being cleared yet."""
         self.promised_mgpu = 0
         for promise in promises:
             self.set_aside(promise)
@@ -30,6 +32,8 @@ class Room:
             self.promised_on.setdefault(slot.node, []).append((promise, slot))
             if promise.clearing:
                 self.awaited[slot.node] = self.awaited.get(slot.node, 0) + slot.mgpu
+            else:
+                self.pending[slot.node] += 1
 
     def release(self, job: int) -> Promise:
         promise = self.promises.pop(job)
@@ -40,6 +44,8 @@ class Room:
                 del self.promised_on[slot.node]
             if promise.clearing:
                 self.awaited[slot.node] -= slot.mgpu
+            elif left := self.pending.pop(slot.node) - 1:
+                self.pending[slot.node] = left
         return promise
 
     def ways_onto(self, node: Node, needs: Needs, mgpu: int) -> list[Slot]:
