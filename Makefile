@@ -42,7 +42,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-cache
 	home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && \
 		GPUFUND_HOME=$$home DATABASE_URL= $(BIN)/python manage.py makemigrations --check --dry-run
 

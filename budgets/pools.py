@@ -56,6 +56,12 @@ def lock_pool(pool: Pool) -> None:
     pool.refresh_from_db()
 
 
+def lock_pools(pools: Iterable[Pool]) -> None:
+    """Always in one order, so that two transactions never wait for each other."""
+    for pool in sorted(pools, key=lambda pool: pool.pk):
+        lock_pool(pool)
+
+
 @transaction.atomic
 def set_rules(*, actor: Person | None, pool: Pool, settings: Mapping[str, str], reason: str = "") -> None:
     """Change settings as a user typed them, `{"grace": "90s"}`: all of them or none."""

@@ -16,7 +16,7 @@ from accounts.people import archive_person
 from accounts.tree import subtree
 from budgets.grants.transfers import end_grants_of
 from budgets.models import Pool
-from budgets.pools import lock_pool
+from budgets.pools import lock_pools
 from budgets.shares.reorganise import close_account
 from scheduling import requests
 from scheduling.lifecycle.jobs import cancel_jobs
@@ -70,8 +70,7 @@ def archive_leaver(
         raise Refused(f"{shared[0]} is not {person}'s alone. Leave it out, or archive it by itself.")
     tokens = sum(token.state == "active" for token in person.tokens.all())
     archive_person(actor=actor, person=person, reason=reason)
-    for pool in Pool.objects.order_by("id"):
-        lock_pool(pool)
+    lock_pools(Pool.objects.all())
     jobs = list(jobs_of(person).order_by("pool_id", "id").values_list("id", flat=True))
     cancel_jobs(actor=actor, jobs=jobs_of(person), reason=reason)
     if jobs:

@@ -29,7 +29,7 @@ from budgets.costs.caps import (
 from budgets.models import Pool
 from budgets.models.costs import Cap, Override, Price
 from budgets.periods import span_around
-from budgets.pools import lock_pool
+from budgets.pools import lock_pools
 from scheduling.lifecycle.metering import tails
 from scheduling.scheduler.passes import stop_charging_held_runs
 from scheduling.wording import format_moment
@@ -202,5 +202,4 @@ def _require_power_over(actor: Person | None, cap: Cap) -> None:
 
 def _lock_pools() -> None:
     """A hold that begins or ends spoils every pool's plan, and calls for a pass."""
-    for pool in Pool.objects.all():
-        lock_pool(pool)
+    lock_pools(Pool.objects.all())

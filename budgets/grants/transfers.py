@@ -21,7 +21,7 @@ from budgets.grants.dates import clean_period, format_end, format_period
 from budgets.grants.limits import Means
 from budgets.models import Pool
 from budgets.models.grants import Grant
-from budgets.pools import lock_pool
+from budgets.pools import lock_pool, lock_pools
 
 MOST_GPU_HOURS = 10**9
 WARNING = timedelta(days=3)
@@ -139,8 +139,7 @@ def end_grant(*, actor: Person, grant: Grant, reason: str) -> None:
 def end_grants_of(actor: Person, account: Account, reason: str) -> None:
     """End all that an account and those below it give or receive. The caller checks the actor's right."""
     lock_organisation()
-    for pool in Pool.objects.order_by("id"):
-        lock_pool(pool)
+    lock_pools(Pool.objects.all())
     below = subtree(account)
     for grant in Grant.objects.lasting_past(clock.now()).filter(Q(account__in=below) | Q(giver__in=below)):
         _end(actor, grant, reason)

@@ -23,7 +23,7 @@ from accounts.tree import Directory, refuse_archived
 from budgets.files.percent import clean_percent, format_percent
 from budgets.models import Pool
 from budgets.models.pools import ShareChange
-from budgets.pools import lock_pool
+from budgets.pools import lock_pools
 from budgets.shares.history import History
 from budgets.tree import Tree
 
@@ -80,8 +80,7 @@ def set_budgets(
     if starts_at and starts_at > clock.now() + clock.FARTHEST:
         raise Refused("The start is too far ahead. Give one in the next ten years.")
     lock_organisation()
-    for pool in pools:
-        lock_pool(pool)
+    lock_pools(pools)
     now = clock.now()
     start = max(starts_at or now, now).replace(microsecond=0)
     found = _compare(actor, wanted, start, create_accounts)

@@ -14,7 +14,7 @@ from accounts.models import Account, Person
 from accounts.tree import relocate, subtree
 from budgets.models import Pool, Share
 from budgets.models.pools import ShareChange
-from budgets.pools import lock_pool
+from budgets.pools import lock_pools
 from budgets.rules import SETTINGS
 from budgets.shares.dated import check_shares
 from budgets.shares.history import History
@@ -74,7 +74,6 @@ def close_account(*, actor: Person, account: Account, reason: str) -> None:
 def _lock_everything(account: Account) -> list[Pool]:
     lock_organisation()
     pools = list(Pool.objects.order_by("id"))
-    for pool in pools:
-        lock_pool(pool)
+    lock_pools(pools)
     account.refresh_from_db()
     return pools

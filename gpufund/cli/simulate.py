@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from accounts.base.errors import Refused
+from accounts.base.units import GPU_HOUR
 from gpufund.cli.output import AsJson, print_json, print_table, say
 from gpufund.cli.pools import parse_settings
 
@@ -80,13 +81,15 @@ def _progress(horizon_s: int) -> Iterator[Callable[[str, int], None]]:
 
 def _print_scores(scenario: "Scenario", trials: "dict[str, Trial]") -> None:
     from scheduling.simulator.figures import describe, side_by_side
+    from scheduling.simulator.scores import LEAST_OWED_MGPU_S
 
     scores = {policy: trial.scores for policy, trial in trials.items()}
     first = next(iter(scores.values()))
     say(f"{scenario.name}: {describe(scenario, first)}\n")
     print_table(("simulated", *scores), side_by_side(scores), right=scores)
     if len(scores) == 1 and first.worst_account:
-        say(f"\nOf the accounts owed 24 GPU-hours or more, {first.worst_account} was served worst.")
+        least = f"{LEAST_OWED_MGPU_S // GPU_HOUR} GPU-hours"
+        say(f"\nOf the accounts owed {least} or more, {first.worst_account} was served worst.")
 
 
 def _print_refusals(trial: "Trial", *, listed: bool) -> None:

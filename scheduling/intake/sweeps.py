@@ -14,7 +14,7 @@ from accounts.base.errors import Conflict, NotFound, Refused
 from accounts.base.paths import LONGEST_REASON, clean_text
 from accounts.models import Account, Person
 from budgets.models import Pool
-from budgets.pools import lock_pool
+from budgets.pools import lock_pools
 from scheduling.intake.submission import Receipt, accept, paying_account
 from scheduling.intake.terms import Submission, draft_job
 from scheduling.lifecycle.jobs import cancel_jobs, require_owner, with_simulated
@@ -124,8 +124,7 @@ def cancel_sweep(*, actor: Person, sweep: Sweep, reason: str = "") -> None:
     require_owner(actor, first, "cancel its sweep")
     reason = clean_text(reason, "reason", LONGEST_REASON)
     open_jobs = sweep.jobs.filter(ended_at=None)
-    for pool in Pool.objects.filter(pk__in=first.pool_ids).order_by("id"):
-        lock_pool(pool)
+    lock_pools(Pool.objects.filter(pk__in=first.pool_ids))
     if not open_jobs.exists():
         raise Refused(f"All the jobs of sweep s{sweep.pk} have ended: there is nothing to cancel.")
     cancel_jobs(actor=actor, jobs=open_jobs, reason=reason)

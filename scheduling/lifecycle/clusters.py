@@ -16,7 +16,7 @@ from accounts.models import Account, Person
 from accounts.notices.outbox import notify
 from accounts.tree import refuse_archived
 from budgets.models import Pool
-from budgets.pools import ensure_pool, lock_pool
+from budgets.pools import ensure_pool, lock_pool, lock_pools
 from scheduling.models import Cluster, Job, Run
 from scheduling.models.clusters import Link, Partition
 from scheduling.protocols.driver import BACKENDS, OTHERS
@@ -100,8 +100,7 @@ def set_mode(
             f"Give it one with `gpufund cluster partition {cluster} NAME --pool POOL`."
         )
     pools = {each.pool for each in partitions.values() if partition in ("", each.name)}
-    for pool in sorted(pools, key=lambda pool: pool.pk):
-        lock_pool(pool)
+    lock_pools(pools)
     cluster.partitions.filter(pool__in=pools).update(mode=mode)
     if mode != Cluster.Mode.MANAGE:
         _call_off_preemptions(pools)

@@ -14,7 +14,7 @@ from accounts.base.paths import clean_text
 from accounts.models import Person, Token
 from accounts.tokens import issue_token, revoke_token
 from budgets.models import Pool
-from budgets.pools import lock_pool
+from budgets.pools import lock_pool, lock_pools
 from scheduling.lifecycle.health import update_capacity
 from scheduling.lifecycle.runs import end_run
 from scheduling.models import Cluster, Device, Node, Posting, Run
@@ -108,8 +108,7 @@ def change_node(*, actor: Person, node: Node, pool: Pool | None = None, rack: st
     """Move an empty node to another pool, or say which rack it is in."""
     require_operator(actor)
     # In the order of their ids, so that two moves cannot wait for each other.
-    for each in sorted({node.pool, pool or node.pool}, key=lambda each: each.pk):
-        lock_pool(each)
+    lock_pools({node.pool, pool or node.pool})
     lock_in_service(node)
     if rack is not None and rack != node.rack:
         node.rack = rack = clean_text(rack, "rack's name", 100)

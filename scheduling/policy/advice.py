@@ -60,7 +60,7 @@ def _changes(draft: Draft, job: Job, turn: Turn) -> Iterator[tuple[str, Job, Tur
     quick = replace(
         asking(min_runtime_s=min(needs.min_runtime_s, rules.quick_limit_s)), time_limit_s=rules.quick_limit_s
     )
-    if is_in_lane(draft, quick) and not draft.house.uses_lane(job):
+    if not draft.house.uses_lane(job) and is_in_lane(draft, quick):
         limit = format_duration(rules.quick_limit_s)
         yield f"a time limit of {limit} or less, which makes it a quick job", quick, Turn.QUICK
 

@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet
 
 from accounts.base import clock
 from budgets.models import Pool
-from budgets.pools import lock_pool
+from budgets.pools import lock_pools
 from scheduling.lifecycle.runs import cancel_waiting
 from scheduling.models import Job
 from scheduling.models.work import Dependency, Sweep, SweepEnvironment
@@ -54,8 +54,7 @@ def explain_gate(job: Job) -> str:
 
 
 def _lock_pools_of(jobs: QuerySet[Job]) -> None:
-    for pool in Pool.objects.filter(pk__in=jobs.values("pool")).order_by("id"):
-        lock_pool(pool)
+    lock_pools(Pool.objects.filter(pk__in=jobs.values("pool")))
 
 
 @transaction.atomic

@@ -8,7 +8,7 @@ from django.db import transaction
 
 from accounts.base import clock
 from budgets.models import Pool
-from budgets.pools import lock_pool
+from budgets.pools import lock_pools
 from scheduling import policy
 from scheduling.lifecycle.jobs import note
 from scheduling.lifecycle.runs import withdraw_promise
@@ -77,8 +77,7 @@ def _move(job: Job, pool: Pool, reason: str) -> None:
         return
     with transaction.atomic():
         origin = job.pool
-        for each in sorted([origin, pool], key=lambda each: each.pk):
-            lock_pool(each)
+        lock_pools([origin, pool])
         being_served = origin.promises.filter(job=job, state=Promise.State.OPEN, clearing=True).exists()
         if not being_served and waiting_jobs(origin, clock.now()).filter(pk=job.pk).update(pool=pool):
             withdraw_promise(job, f"The job moved to pool {pool}.")

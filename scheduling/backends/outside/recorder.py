@@ -11,7 +11,7 @@ from django.db import transaction
 from accounts.base import clock
 from accounts.base.errors import Refused
 from accounts.locks import lock_organisation
-from budgets.pools import lock_pool
+from budgets.pools import lock_pools
 from scheduling.backends.outside.adoption import Adopter
 from scheduling.backends.outside.hardware import store_nodes
 from scheduling.backends.outside.mapping import Ties
@@ -33,8 +33,7 @@ BOOKING_LAG = timedelta(minutes=1)
 def locked(ties: Ties) -> Iterator[None]:
     with transaction.atomic():
         lock_organisation()
-        for _, pool in sorted(ties.pools.items()):
-            lock_pool(pool)
+        lock_pools(ties.pools.values())
         yield
 
 
